@@ -1,0 +1,72 @@
+/* The interface of every library that xnnc compiles.
+ *
+ * Tensors are dense and row-major, in the machine's byte order, with the source model's layout.
+ * A bool is one byte, 0 or 1; so is each element of a type narrower than a byte.
+ * One xnnc_model serves one call at a time. Separate ones may run side by side. */
+#ifndef XNNC_H
+#define XNNC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define XNNC_FORMAT_VERSION 1
+#define XNNC_API __attribute__((visibility("default")))
+
+typedef enum xnnc_status {
+  XNNC_OK = 0,
+  XNNC_BAD_INPUT = 1,       /* An argument, shape or index that the model cannot take. */
+  XNNC_OUT_OF_MEMORY = 2,
+  XNNC_UNSUPPORTED_CPU = 3, /* This CPU lacks a feature that the library was compiled for. */
+  XNNC_INTERNAL = 4
+} xnnc_status;
+
+typedef struct xnnc_model xnnc_model;
+
+/* An input or output. The model owns it, and keeps it current until xnnc_destroy. */
+typedef struct xnnc_tensor {
+  const char* name;     /* UTF-8. */
+  const char* dtype;    /* As numpy spells it: "float32", "int64", "bool", ... */
+  size_t element_size;  /* In bytes. */
+  size_t rank;
+  const int64_t* shape; /* -1 where xnnc_set_shapes or xnnc_run has yet to decide. */
+  const void* data;     /* Where the last run put this output. */
+} xnnc_tensor;
+
+/* Compare with XNNC_FORMAT_VERSION before any other call. */
+XNNC_API uint32_t xnnc_format_version(void);
+
+/* With threads = 0, uses every CPU that this process may run on. */
+XNNC_API xnnc_status xnnc_create(size_t threads, xnnc_model** model);
+XNNC_API void xnnc_destroy(xnnc_model* model);
+
+XNNC_API size_t xnnc_input_count(const xnnc_model* model);
+XNNC_API size_t xnnc_output_count(const xnnc_model* model);
+/* NULL if the index is out of range. */
+XNNC_API const xnnc_tensor* xnnc_input(const xnnc_model* model, size_t index);
+XNNC_API const xnnc_tensor* xnnc_output(const xnnc_model* model, size_t index);
+
+/* Gives each input's whole shape, which holds for all later runs. Only a model with dynamic input
+ * dimensions needs it. Afterwards an output dimension is -1 only if it depends on the data. */
+XNNC_API xnnc_status xnnc_set_shapes(xnnc_model* model, const int64_t* const* input_shapes);
+
+/* Takes one buffer for each input and output, in order; an output must overlap no other buffer.
+ * Where `outputs` or one of its entries is NULL, the result stays in the model's own memory, at
+ * xnnc_output(...)->data, until the next run. An output whose shape depends on the data must be
+ * taken that way. */
+XNNC_API xnnc_status xnnc_run(xnnc_model* model, const void* const* inputs, void* const* outputs);
+
+/* Later runs add each step's time to `nanoseconds`, which has one entry for each step that
+ * `xnnc inspect --json` lists. NULL stops it. */
+XNNC_API void xnnc_profile(xnnc_model* model, uint64_t* nanoseconds);
+
+/* Why the calling thread's last failed call failed. */
+XNNC_API const char* xnnc_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

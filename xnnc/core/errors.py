@@ -1,0 +1,17 @@
+"""The errors that xnnc raises."""
+
+
+class Error(Exception):
+    """Base of every error that xnnc raises. The message is written for the user."""
+
+
+class Unsupported(Error):
+    """An operator is invalid, or uses a feature that xnnc does not compile."""
+
+
+class NeedsConstant(Unsupported):
+    """Graph inputs decide a rank, an axis or the like, which must be known to compile."""
+
+    def __init__(self, message: str, inputs: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.inputs = inputs

@@ -1,0 +1,54 @@
+"""The CPUs that xnnc compiles for."""
+
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+from xnnc.core.errors import Error
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An instruction set. Kernels derive their tile sizes from these figures alone."""
+
+    name: str
+    arch: str
+    llvm_cpu: str
+    vector_bytes: int
+    vector_registers: int
+    features: tuple[str, ...] = ()  # As cpuinfo spells them; a library checks them when created.
+    llvm_features: tuple[str, ...] = ()  # Beyond those of `llvm_cpu`.
+
+
+_V3 = ("avx2", "fma3", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# For each architecture, later entries are faster.
+MACHINES = {
+    machine.name: machine
+    for machine in (
+        Machine("x86-64", "x86_64", "x86-64", 16, 16),
+        Machine("x86-64-v3", "x86_64", "x86-64-v3", 32, 16, _V3),
+        Machine("x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, ("-prefer-256-bit",)),
+    )
+}
+
+_LINUX_FLAGS = {"fma3": "fma", "bmi": "bmi1", "lzcnt": "abm"}
+
+
+def missing_features(machine: Machine) -> list[str]:
+    """Return the features of `machine` that this CPU lacks."""
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    return [name for name in machine.features if _LINUX_FLAGS.get(name, name) not in flags]
+
+
+def find_machine(target: str) -> Machine:
+    """Return the machine that a `target` option names; "host" is the best that runs here."""
+    if target in MACHINES:
+        return MACHINES[target]
+    if target != "host":
+        raise Error(f"unknown target {target!r}; choose from host, {', '.join(MACHINES)}")
+    for machine in reversed(MACHINES.values()):
+        if machine.arch == platform.machine() and not missing_features(machine):
+            return machine
+    raise Error(f"xnnc cannot compile for this {platform.machine()} host")

@@ -1,0 +1,67 @@
+"""What a compile did. Every library carries its report as JSON, in an ELF section."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+REPORT_SECTION = ".xnnc_report"
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A dynamic dimension is a string: its name, or a formula."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    """Where one node of the source model runs."""
+
+    name: str
+    op: str
+    backend: str  # "xnnpack", "tvm" or "folded".
+    reason: str | None  # Why it is not on XNNPACK.
+    macs: int  # Counts each dynamic dimension as 1.
+    digest: str  # Of its attributes and weights: tells whether a model is the one compiled.
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """One XNNPACK region or generated kernel, in the order that `xnnc_profile` times them."""
+
+    name: str
+    backend: str
+    nodes: tuple[int, ...]  # Positions in `Report.nodes`.
+    macs: int  # As the source model counts them.
+    bytes: int  # Read and written, weights included.
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `xnnc.compile`, and what `xnnc inspect` shows."""
+
+    format_version: int
+    options: dict[str, Any]  # Keywords that make `xnnc.compile` build this library again.
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    nodes: tuple[NodeReport, ...]
+    steps: tuple[StepReport, ...]
+    weight_bytes: int
+    arena_bytes: int  # Planned tensors of fixed size; XNNPACK plans the inside of its regions.
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Report":
+        fields = json.loads(text)
+        for key in ("inputs", "outputs"):
+            fields[key] = tuple(TensorInfo(**t | {"shape": tuple(t["shape"])}) for t in fields[key])
+        fields["nodes"] = tuple(NodeReport(**node) for node in fields["nodes"])
+        fields["steps"] = tuple(
+            StepReport(**step | {"nodes": tuple(step["nodes"])}) for step in fields["steps"]
+        )
+        return cls(**fields)
