@@ -1,0 +1,23 @@
+"""Compile a neural network into one shared library, and run it."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from xnnc.core.errors import Error
+from xnnc.core.report import Report, TensorInfo
+from xnnc.loader import Model, load
+
+if TYPE_CHECKING:
+    from xnnc import onnx_backend
+    from xnnc.compiler import compile
+
+__all__ = ["Error", "Model", "Report", "TensorInfo", "compile", "load", "onnx_backend"]
+
+
+def __getattr__(name: str) -> object:
+    """Import TVM and onnx on first use, so that a program that only runs models never does."""
+    if name == "compile":
+        return importlib.import_module("xnnc.compiler").compile
+    if name == "onnx_backend":
+        return importlib.import_module("xnnc.onnx_backend")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

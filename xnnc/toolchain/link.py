@@ -1,0 +1,97 @@
+"""Compiles a model's generated sources and links them with the runtime and XNNPACK."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import xnnc
+from xnnc.core.machine import Machine
+from xnnc.toolchain.cache import ensure_entry, entry_path
+from xnnc.toolchain.glibc import LINK_INPUTS, capture_glibc, clang_command
+from xnnc.toolchain.tools import ZIG, run_tool
+from xnnc.toolchain.xnnpack import ARCHIVES, build_xnnpack
+
+RUNTIME_FOLDER = Path(xnnc.__file__).with_name("runtime_c")
+NOTICES_SECTION = ".xnnc_notices"
+
+_C_FLAGS = (
+    *("-c", "-std=gnu11", "-fPIC", "-fvisibility=hidden", "-DNDEBUG"),
+    *("-ffunction-sections", "-fdata-sections"),
+)
+_RUNTIME_FLAGS = (*_C_FLAGS, "-O2")
+_GLUE_FLAGS = (*_C_FLAGS, "-O0")  # It calls kernels but computes nothing, and can be very long.
+_LINK_FLAGS = (
+    *("-shared", "--gc-sections", "--strip-all", "--eh-frame-hdr", "--threads=1"),
+    *("-zdefs", "-znow", "-znoexecstack", "--as-needed"),
+    "-zlrodata-after-bss",  # Weights go last, so that code reaches all else by 32-bit offsets.
+    "--no-mmap-output-file",  # A full disk is then an error, not SIGBUS.
+)
+
+_NOTICES_PREFACE = """\
+This library was compiled by xnnc and contains its runtime, under the Apache License 2.0
+(https://www.apache.org/licenses/LICENSE-2.0). It also contains the following software.
+"""
+
+
+def link_library(
+    sources: Sequence[Path],
+    objects: Sequence[Path],
+    output: Path,
+    machine: Machine,
+    progress: Callable[[str], None],
+) -> None:
+    """Write the library `output`. The `sources` share one folder, which is used as scratch."""
+    xnnpack = build_xnnpack(machine.arch, progress)
+    glibc = capture_glibc(machine.arch, progress)
+    runtime = _build_runtime(machine.arch, xnnpack, progress)
+
+    progress("linking")
+    folder = sources[0].absolute().parent
+    # One object for each source, whatever else in the folder shares its stem.
+    compiled = [f"{source.name}.o" for source in sources]
+    for source, name in zip(sources, compiled, strict=True):
+        command = [*_compiler(machine.arch, xnnpack), *_GLUE_FLAGS, source.name, "-o", name]
+        run_tool("compile the generated code", command, folder)
+    inputs: list[str | Path] = [
+        *compiled,
+        *(path.absolute() for path in objects),
+        *sorted(runtime.glob("*.o")),
+        *(xnnpack / f"lib{name}.a" for name in ARCHIVES),
+        *(glibc / name for name in LINK_INPUTS),
+    ]
+    options = [*_LINK_FLAGS, f"--version-script={runtime / 'exports.map'}"]
+    run_tool(
+        "link the library", [ZIG, "ld.lld", *options, *inputs, "-o", output.absolute()], folder
+    )
+
+
+def _compiler(arch: str, xnnpack: Path) -> list[str]:
+    return [*clang_command(arch), f"-I{RUNTIME_FOLDER}", f"-I{xnnpack / 'include'}"]
+
+
+def _build_runtime(arch: str, xnnpack: Path, progress: Callable[[str], None]) -> Path:
+    """Return a folder with the objects that every library contains, and its `exports.map`."""
+
+    def fill(result: Path, scratch: Path) -> None:
+        progress("compiling the runtime")
+        (scratch / "notices.txt").write_text(_notices(xnnpack))
+        (scratch / "notices.s").write_text(
+            f'.section {NOTICES_SECTION},""\n.incbin "notices.txt"\n'
+        )
+        for source in [*RUNTIME_FOLDER.glob("*.c"), scratch / "notices.s"]:
+            command = [*_compiler(arch, xnnpack), *_RUNTIME_FLAGS, str(source)]
+            run_tool("compile the runtime", [*command, "-o", result / f"{source.stem}.o"], scratch)
+        header = (RUNTIME_FOLDER / "xnnc.h").read_text()
+        exports = re.findall(r"^XNNC_API .*?(\w+)\(", header, re.MULTILINE)
+        (result / "exports.map").write_text(f"{{ global: {'; '.join(exports)}; local: *; }};\n")
+
+    files = [(path.name, path.read_bytes()) for path in sorted(RUNTIME_FOLDER.glob("*.[ch]"))]
+    recipe = (files, _RUNTIME_FLAGS, _NOTICES_PREFACE, xnnpack.name)
+    return ensure_entry(entry_path(f"runtime-{arch}", recipe), fill, progress)
+
+
+def _notices(xnnpack: Path) -> str:
+    licenses = {path.name: path for path in sorted((xnnpack / "licenses").iterdir())}
+    licenses["zig's compiler-rt"] = ZIG.with_name("LICENSE")
+    texts = (f"\n==== {name} ====\n\n{path.read_text()}" for name, path in licenses.items())
+    return _NOTICES_PREFACE + "".join(texts)

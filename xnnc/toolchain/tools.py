@@ -1,0 +1,64 @@
+"""Runs the compiler, linker and build tools."""
+
+import functools
+import importlib.metadata
+import os
+import subprocess
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import ziglang
+
+from xnnc.core.errors import Error
+
+ZIG = Path(ziglang.__file__).with_name("zig")
+GLIBC_MINOR = 28
+
+_ERROR_LINES = 30
+
+
+@functools.cache
+def zig_version() -> str:
+    return importlib.metadata.version("ziglang")
+
+
+def zig_target(arch: str) -> str:
+    return f"{arch}-linux-gnu.2.{GLIBC_MINOR}"
+
+
+def run_tool(
+    purpose: str,
+    command: Sequence[str | Path],
+    folder: Path,
+    on_line: Callable[[str], None] = lambda line: None,
+) -> None:
+    """Run `command` in `folder`, which also takes whatever zig caches."""
+    # Variables such as CFLAGS and CPATH would change the output, so they are not passed on.
+    environment = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "TMPDIR": str(folder),
+        "ZIG_GLOBAL_CACHE_DIR": str(folder / "zig-cache"),
+        "ZIG_LOCAL_CACHE_DIR": str(folder / "zig-cache"),
+    }
+    last_lines: deque[str] = deque(maxlen=_ERROR_LINES)
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as process:
+        assert process.stdout is not None
+        try:
+            for line in process.stdout:
+                last_lines.append(line)
+                on_line(line)
+        except BaseException:
+            process.terminate()
+            raise
+    if process.returncode:
+        output = "".join(last_lines).rstrip()
+        raise Error(f"could not {purpose} (exit status {process.returncode}):\n{output}")

@@ -1,0 +1,123 @@
+"""Builds XNNPACK, pthreadpool and cpuinfo, once, into the user's cache."""
+
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import cmake
+import ninja
+
+from xnnc.toolchain.cache import ensure_entry, entry_path
+from xnnc.toolchain.sources import PACKAGES, get_sources
+from xnnc.toolchain.tools import ZIG, run_tool, zig_target, zig_version
+
+# In link order.
+ARCHIVES = ("XNNPACK", "microkernels-prod", "pthreadpool", "cpuinfo")
+
+# The CPU is the baseline: CMake adds each microkernel's own -m flags.
+_C_FLAGS = (
+    "-g0",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-fvisibility=hidden",
+    "-fomit-frame-pointer",  # Zig keeps it otherwise, and the GEMM loops need the register.
+)
+_CXX_FLAGS = (*_C_FLAGS, "-fno-exceptions", "-fno-rtti")
+_SETTINGS = {
+    "CMAKE_BUILD_TYPE": "Release",
+    "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
+    "CMAKE_POSITION_INDEPENDENT_CODE": "ON",
+    "CMAKE_SYSTEM_NAME": "Linux",
+    "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",  # Else zig builds a C++ runtime to link.
+    "CPUINFO_LOG_LEVEL": "none",
+    "PTHREADPOOL_SYNC_PRIMITIVE": "futex",
+    "XNNPACK_BUILD_ALL_MICROKERNELS": "OFF",
+    "XNNPACK_BUILD_BENCHMARKS": "OFF",
+    "XNNPACK_BUILD_TESTS": "OFF",
+    "XNNPACK_ENABLE_KLEIDIAI": "OFF",
+    "XNNPACK_LIBRARY_TYPE": "static",
+}
+_ARCH_SETTINGS = {"x86_64": {"PTHREADPOOL_ENABLE_FASTPATH": "ON"}}
+
+_BAR_WIDTH = 20
+
+
+def xnnpack_entry(arch: str) -> Path:
+    """Return the cache entry for `arch`, whether or not it has been built."""
+    digests = [package.digest for package in PACKAGES]
+    recipe = (digests, _CXX_FLAGS, _SETTINGS, _ARCH_SETTINGS[arch], zig_target(arch), zig_version())
+    return entry_path(f"xnnpack-{arch}", recipe)
+
+
+def build_xnnpack(arch: str, progress: Callable[[str], None]) -> Path:
+    """Return a folder with `include/`, `licenses/` and `lib<name>.a` for each of `ARCHIVES`."""
+
+    def fill(result: Path, scratch: Path) -> None:
+        get_sources(PACKAGES, scratch, progress)
+        progress("configuring XNNPACK")
+        _configure(arch, scratch)
+        command = [Path(ninja.BIN_DIR, "ninja"), "-C", "build", *ARCHIVES]
+        run_tool("build XNNPACK", command, scratch, _progress_bar(progress))
+        _install(scratch, result)
+
+    return ensure_entry(xnnpack_entry(arch), fill, progress)
+
+
+def _configure(arch: str, scratch: Path) -> None:
+    # XNNPACK's build forgets FXdiv's headers when it is given their folder.
+    target = ("-target", zig_target(arch), f"-I{scratch / 'fxdiv' / 'include'}")
+    cc = _write_wrapper(scratch, "cc", *target, *_C_FLAGS)
+    settings = {
+        **_SETTINGS,
+        **_ARCH_SETTINGS[arch],
+        "CMAKE_SYSTEM_PROCESSOR": arch,
+        "CMAKE_MAKE_PROGRAM": Path(ninja.BIN_DIR, "ninja"),
+        "CMAKE_C_COMPILER": cc,
+        "CMAKE_ASM_COMPILER": cc,
+        "CMAKE_CXX_COMPILER": _write_wrapper(scratch, "c++", *target, *_CXX_FLAGS),
+        "CMAKE_AR": _write_wrapper(scratch, "ar"),
+        "CMAKE_RANLIB": _write_wrapper(scratch, "ranlib"),
+        "Python_EXECUTABLE": sys.executable,
+        "CPUINFO_SOURCE_DIR": scratch / "cpuinfo",
+        "FXDIV_SOURCE_DIR": scratch / "fxdiv",
+        "PTHREADPOOL_SOURCE_DIR": scratch / "pthreadpool",
+    }
+    command = [str(Path(cmake.CMAKE_BIN_DIR, "cmake")), "-GNinja", "-Sxnnpack", "-Bbuild"]
+    command += [f"-D{name}={value}" for name, value in settings.items()]
+    run_tool("configure XNNPACK", command, scratch)
+
+
+def _write_wrapper(folder: Path, tool: str, *flags: str) -> Path:
+    """CMake wants each tool to be one program."""
+    script = folder / tool
+    script.write_text(f'#!/bin/sh\nexec {shlex.join([str(ZIG), tool, *flags])} "$@"\n')
+    script.chmod(0o755)
+    return script
+
+
+def _progress_bar(progress: Callable[[str], None]) -> Callable[[str], None]:
+    """Return a reader of ninja's output that reports each time the bar grows."""
+    shown = -1
+
+    def on_line(line: str) -> None:
+        nonlocal shown
+        if counts := re.match(r"\[(\d+)/(\d+)\]", line):
+            filled = _BAR_WIDTH * int(counts[1]) // int(counts[2])
+            if filled > shown:
+                shown = filled
+                bar = ("#" * filled).ljust(_BAR_WIDTH, "-")
+                progress(f"building XNNPACK, once only [{bar}] {filled / _BAR_WIDTH:.0%}")
+
+    return on_line
+
+
+def _install(scratch: Path, result: Path) -> None:
+    for name in ARCHIVES:
+        shutil.copy(next((scratch / "build").rglob(f"lib{name}.a")), result)
+    (result / "licenses").mkdir()
+    for package in PACKAGES:
+        shutil.copytree(scratch / package.name / "include", result / "include", dirs_exist_ok=True)
+        shutil.copy(scratch / package.name / "LICENSE", result / "licenses" / package.name)
