@@ -1,0 +1,45 @@
+"""The table of ONNX operators. One that is not here is expanded if ONNX defines it as a function.
+
+An operator outside the default domain is listed as "domain.Name".
+"""
+
+from xnnc.relay_frontend.arguments import Table
+from xnnc.relay_frontend.converters import (
+    casts,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    linear,
+    normalization,
+    pooling,
+    reduction,
+    shapes,
+)
+
+FAMILIES: dict[str, Table] = {
+    "Elementwise": elementwise.CONVERTERS,
+    "Casts": casts.CONVERTERS,
+    "Constants": creation.CONVERTERS,
+    "Shapes": shapes.CONVERTERS,
+    "Indexing": indexing.CONVERTERS,
+    "Reductions": reduction.CONVERTERS,
+    "Linear algebra": linear.CONVERTERS,
+    "Convolution": convolution.CONVERTERS,
+    "Pooling": pooling.CONVERTERS,
+    "Normalization": normalization.CONVERTERS,
+}
+
+CONVERTERS: Table = {name: row for family in FAMILIES.values() for name, row in family.items()}
+
+_RANDOM = (
+    "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike",
+)  # fmt: skip
+_TEXT = ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit")
+
+REFUSED = {
+    **dict.fromkeys(_RANDOM, "random operators are not supported; pass the noise as an input"),
+    **dict.fromkeys(_TEXT, "string tensors are not supported"),
+    "ImageDecoder": "decoding images is not supported; pass the pixels as an input",
+}

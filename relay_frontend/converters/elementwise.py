@@ -1,0 +1,220 @@
+"""Arithmetic, comparisons, logic and activations."""
+
+import math
+from functools import partial, reduce
+
+from xnnc.core.errors import Unsupported
+from xnnc.ir import ops
+from xnnc.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, working_type
+from xnnc.ir.graph import Tensor, constant
+from xnnc.relay_frontend.arguments import Converter, Table, choose, known, scalar, widen
+from xnnc.relay_frontend.converters.narrow_types import convert
+
+
+def unary(op: str) -> Converter:
+    return lambda x: ops.apply(op, x)
+
+
+def binary(op: str) -> Converter:
+    return lambda a, b: ops.apply(op, a, b)
+
+
+def variadic(op: str) -> Converter:
+    return lambda *inputs: reduce(partial(ops.apply, op), inputs)
+
+
+def mean(*inputs: Tensor) -> Tensor:
+    return ops.cast(reduce(Tensor.__add__, map(widen, inputs)) / len(inputs), inputs[0].dtype)
+
+
+def power(x: Tensor, exponent: Tensor) -> Tensor:
+    if exponent.scalar == 2:
+        return ops.with_rank(ops.apply("square", x), max(x.rank, exponent.rank))
+    if x.dtype == exponent.dtype:
+        common = x.dtype
+    elif x.dtype in INTEGERS:
+        common = INT64 if exponent.dtype in INTEGERS else FLOAT64
+    else:
+        common = FLOAT64 if exponent.dtype == FLOAT64 else working_type(x.dtype)
+    return ops.cast(ops.apply("power", ops.cast(x, common), ops.cast(exponent, common)), x.dtype)
+
+
+def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
+    return ops.apply("fmod" if fmod else "mod", a, b)
+
+
+def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    op = choose("direction", direction, {"LEFT": "shift_left", "RIGHT": "shift_right"})
+    return ops.apply(op, x, amount)
+
+
+def erf(x: Tensor) -> Tensor:
+    wide = ops.cast(x, FLOAT64) if x.dtype in INTEGERS else x
+    return ops.cast(ops.apply("erf", wide), x.dtype)
+
+
+def _as_float(x: Tensor) -> Tensor:
+    return x if x.dtype in FLOATS else convert(x, FLOAT32)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    x = _as_float(x)
+    return ~ops.apply("equal", x, x)
+
+
+def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
+    x, found = _as_float(x), ops.full(x.shape, False, BOOL)
+    for wanted, infinity in ((detect_negative, -math.inf), (detect_positive, math.inf)):
+        if wanted:
+            found |= ops.apply("equal", x, infinity)
+    return found
+
+
+def log1p(x: Tensor) -> Tensor:
+    """Kahan's form: the quotient cancels the error of rounding 1 + x."""
+    wide = widen(x)
+    rounded = wide + 1
+    exact = ops.apply("equal", rounded, 1) | ops.apply("equal", wide, math.inf)
+    corrected = ops.apply("log", rounded) * (wide / (rounded - 1))
+    return ops.cast(ops.where(exact, wide, corrected), x.dtype)
+
+
+def expm1(x: Tensor) -> Tensor:
+    """Use tanh near 0, where subtracting 1 would cancel every digit."""
+    wide = widen(x)
+    half = ops.apply("tanh", wide * 0.5)
+    near_zero = ops.apply("abs", wide) < 1
+    return ops.cast(
+        ops.where(near_zero, 2 * half / (1 - half), ops.apply("exp", wide) - 1), x.dtype
+    )
+
+
+def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    low, high = (
+        scalar(bound) if isinstance(bound, Tensor) else None if bound is None else constant(bound)
+        for bound in (min, max)
+    )
+    bounds = [
+        default if bound is None else bound.scalar
+        for bound, default in ((low, -math.inf), (high, math.inf))
+    ]
+    numbers = [float(bound) for bound in bounds if bound is not None and not math.isnan(bound)]
+    if x.dtype in FLOATS and len(numbers) == 2:
+        return ops.apply("clamp", x, low=numbers[0], high=numbers[1])
+    x = x if low is None else ops.apply("maximum", x, ops.cast(low, x.dtype))
+    return x if high is None else ops.apply("minimum", x, ops.cast(high, x.dtype))
+
+
+def relu(x: Tensor) -> Tensor:
+    return clip(x, 0)
+
+
+def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
+    return ops.apply("leaky_relu", x, slope=alpha)
+
+
+def elu(x: Tensor, *, alpha: float) -> Tensor:
+    return ops.apply("elu", x, alpha=alpha)
+
+
+def selu(x: Tensor, *, alpha: float, gamma: float) -> Tensor:
+    return elu(x, alpha=alpha) * gamma
+
+
+def celu(x: Tensor, *, alpha: float) -> Tensor:
+    wide = widen(x)
+    return ops.cast(ops.where(wide > 0, wide, expm1(wide / alpha) * alpha), x.dtype)
+
+
+def gelu(x: Tensor, *, approximate: str) -> Tensor:
+    return ops.apply(choose("approximate", approximate, {"none": "gelu", "tanh": "gelu_tanh"}), x)
+
+
+def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return ops.apply("clamp", x * alpha + beta, low=0, high=1)
+
+
+def swish(x: Tensor, *, alpha: float) -> Tensor:
+    return ops.apply("silu", x) if alpha == 1 else x * ops.apply("sigmoid", x * alpha)
+
+
+def mish(x: Tensor) -> Tensor:
+    return x * ops.apply("tanh", ops.apply("softplus", x))
+
+
+def softsign(x: Tensor) -> Tensor:
+    return x / (ops.apply("abs", x) + 1)
+
+
+def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
+    return ops.where(x > alpha, x, 0)
+
+
+def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
+    wide = x if x.dtype in FLOATS else ops.cast(x, FLOAT64)
+    shrunk = ops.where(wide < -lambd, wide + bias, ops.where(wide > lambd, wide - bias, 0))
+    return ops.cast(shrunk, x.dtype)
+
+
+def dropout(
+    x: Tensor, ratio: Tensor | float | None = None, training: Tensor | None = None, *, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    if training is not None and known(training, "training_mode").any():
+        if not isinstance(ratio, Tensor) or known(ratio, "a training ratio").any():
+            raise Unsupported("training-mode dropout is random; export the model in eval mode")
+    return x, ops.full(x.shape, True, BOOL)
+
+
+def dropout_7(x: Tensor, *, ratio: float) -> tuple[Tensor, Tensor]:
+    return x, ops.full(x.shape, 1, x.dtype)
+
+
+_UNARY = {
+    "Abs": "abs", "Acos": "acos", "Acosh": "acosh", "Asin": "asin", "Asinh": "asinh",
+    "Atan": "atan", "Atanh": "atanh", "BitwiseNot": "not", "Ceil": "ceil", "Cos": "cos",
+    "Cosh": "cosh", "Exp": "exp", "Floor": "floor", "HardSwish": "hardswish", "Log": "log",
+    "Neg": "negate", "Not": "not", "Round": "round", "Sigmoid": "sigmoid", "Sign": "sign",
+    "Sin": "sin", "Sinh": "sinh", "Softplus": "softplus", "Sqrt": "sqrt", "Tan": "tan",
+    "Tanh": "tanh",
+}  # fmt: skip
+_BINARY = {
+    "Add": "add", "And": "and", "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor",
+    "Div": "divide", "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
+    "Mul": "multiply", "Or": "or", "PRelu": "prelu", "Sub": "subtract", "Xor": "xor",
+}  # fmt: skip
+
+CONVERTERS: Table = {
+    **{name: unary(op) for name, op in _UNARY.items()},
+    **{name: binary(op) for name, op in _BINARY.items()},
+    "BitShift": bit_shift,
+    "Celu": celu,
+    "Clip": clip,
+    "Dropout": {7: dropout_7, 10: dropout},
+    "Elu": elu,
+    "Erf": erf,
+    "Expm1": expm1,
+    "Gelu": gelu,
+    "Greater": lambda a, b: a > b,
+    "GreaterOrEqual": lambda a, b: a >= b,
+    "HardSigmoid": hard_sigmoid,
+    "Identity": lambda x: x,
+    "IsInf": is_inf,
+    "IsNaN": is_nan,
+    "LeakyRelu": leaky_relu,
+    "Log1p": log1p,
+    "Max": variadic("maximum"),
+    "Mean": mean,
+    "Min": variadic("minimum"),
+    "Mish": mish,
+    "Mod": mod,
+    "Pow": power,
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": relu,
+    "Selu": selu,
+    "Shrink": shrink,
+    "Softsign": softsign,
+    "Sum": variadic("add"),
+    "Swish": swish,
+    "ThresholdedRelu": thresholded_relu,
+    "Where": ops.where,
+}

@@ -1,0 +1,152 @@
+"""Batch, layer, group and other normalizations."""
+
+from collections.abc import Iterable
+
+from xnnc.core.errors import Unsupported
+from xnnc.ir import dims, ops
+from xnnc.ir.dtypes import FLOAT64
+from xnnc.ir.graph import Tensor, constant
+from xnnc.relay_frontend.arguments import Table, along, one_of, widen
+from xnnc.relay_frontend.tensors import dtype_of
+
+
+def _mean(x: Tensor, axes: Iterable[int]) -> Tensor:
+    return ops.reduce(x, kind="mean", axes=axes)
+
+
+def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
+    mean = _mean(x, axes)
+    return mean, _mean(ops.apply("square", x - mean), axes)
+
+
+def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
+    return ops.cast(along(ops.reshape(vector, x.shape[1:2]), 1, x.rank), x.dtype)
+
+
+def _stash(x: Tensor, stash_type: int) -> Tensor:
+    """Return `x` in the precision asked for its statistics, or a better one."""
+    return ops.cast(x, FLOAT64) if dtype_of(stash_type) == FLOAT64 else widen(x)
+
+
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float,
+    momentum: float,
+    spatial: int = 1,
+    training_mode: int | None = None,
+    outputs: int,
+) -> tuple[Tensor, ...]:
+    if training_mode is None and outputs > 1:
+        raise Unsupported("training mode is supported only from opset 14")
+    wide = widen(ops.unsqueeze(x, 1) if x.rank == 1 else x)
+    gain, shift, centre, spread = (
+        _per_channel(p, wide) if spatial else ops.cast(ops.reshape(p, x.shape[1:]), wide.dtype)
+        for p in (scale, bias, mean, variance)
+    )
+    running = []
+    if training_mode:
+        current = _moments(wide, [0, *range(2, wide.rank)])
+        for given, old, new in zip((mean, variance), (centre, spread), current, strict=True):
+            blend = old * momentum + new * (1 - momentum)
+            running.append(ops.cast(ops.view(blend, given.shape), given.dtype))
+        centre, spread = current
+    gain /= ops.apply("sqrt", spread + epsilon)
+    if centre.is_constant and gain.is_constant:  # This form folds into a convolution.
+        result = wide * gain + (shift - centre * gain)
+    else:
+        result = (wide - centre) * gain + shift
+    return ops.view(ops.cast(result, x.dtype), x.shape), *running
+
+
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
+    unit = ops.normalize(widen(x), axes=range(2, x.rank), epsilon=epsilon)
+    return ops.cast(unit * _per_channel(scale, unit) + _per_channel(bias, unit), x.dtype)
+
+
+def _grouped(x: Tensor, groups: int) -> Tensor:
+    if groups < 1:
+        raise Unsupported(f"cannot make {groups} groups")
+    return ops.reshape(x, (x.shape[0], groups, x.shape[1] // groups * dims.product(x.shape[2:])))
+
+
+def group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int
+) -> Tensor:
+    unit = ops.normalize(_grouped(_stash(x, stash_type), num_groups), axes=[2], epsilon=epsilon)
+    unit = ops.view(unit, x.shape)
+    return ops.cast(unit * _per_channel(scale, unit) + _per_channel(bias, unit), x.dtype)
+
+
+def group_norm_18(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int
+) -> Tensor:
+    """In opset 18, the scale and bias have one value for each group."""
+    return ops.view(instance_norm(_grouped(x, num_groups), scale, bias, epsilon=epsilon), x.shape)
+
+
+def layer_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
+    outputs: int,
+) -> tuple[Tensor, ...]:
+    axes, wide = range(ops.axis_of(axis, x.rank), x.rank), _stash(x, stash_type)
+    result = ops.cast(ops.normalize(wide, axes=axes, epsilon=epsilon), x.dtype) * scale
+    result = ops.broadcast(result if bias is None else result + bias, x.shape)
+    if outputs == 1:
+        return (result,)
+    mean, variance = _moments(wide, axes)
+    statistics = (mean, ops.apply("rsqrt", variance + epsilon))
+    return result, *(ops.cast(statistic, dtype_of(stash_type)) for statistic in statistics)
+
+
+def rms_norm(x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type: int) -> Tensor:
+    wide = _stash(x, stash_type)
+    power = _mean(ops.apply("square", wide), range(ops.axis_of(axis, x.rank), x.rank))
+    unit = ops.cast(wide * ops.apply("rsqrt", power + epsilon), x.dtype)
+    return ops.broadcast(ops.cast(unit, scale.dtype) * scale, x.shape)
+
+
+def lp_norm(x: Tensor, *, axis: int, p: int) -> Tensor:
+    one_of("p", p, 1, 2)
+    wide = widen(x)
+    norm = ops.reduce(ops.apply("abs" if p == 1 else "square", wide), kind="sum", axes=[axis])
+    norm = norm if p == 1 else ops.apply("sqrt", norm)
+    return ops.cast(ops.where(ops.apply("equal", norm, 0), 0, wide / norm), x.dtype)
+
+
+def mean_variance_norm(x: Tensor, *, axes: list[int], epsilon: float = 1e-9) -> Tensor:
+    mean, variance = _moments(widen(x), axes)
+    return ops.cast((widen(x) - mean) / (ops.apply("sqrt", variance) + epsilon), x.dtype)
+
+
+def local_response_norm(x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tensor:
+    if not 0 < size <= 1024:
+        raise Unsupported(f"size is {size}, not between 1 and 1024")
+    wide = widen(x)
+    pads = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.rank)]
+    squares = ops.pad(ops.apply("square", wide), constant(0, wide.dtype), pads=pads)
+    first, *others = (ops.narrow(squares, 1, offset, x.shape[1]) for offset in range(size))
+    energy = sum(others, first) * (alpha / size) + bias
+    return ops.cast(wide * ops.apply("power", energy, -beta), x.dtype)
+
+
+CONVERTERS: Table = {
+    "BatchNormalization": batch_norm,
+    "GroupNormalization": {18: group_norm_18, 21: group_norm},
+    "InstanceNormalization": instance_norm,
+    "LayerNormalization": layer_norm,
+    "LpNormalization": lp_norm,
+    "LRN": local_response_norm,
+    "MeanVarianceNormalization": mean_variance_norm,
+    "RMSNormalization": rms_norm,
+}

@@ -1,0 +1,90 @@
+"""Imports a whole ONNX model."""
+
+import os
+from collections import ChainMap
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+
+from xnnc.core.errors import Error, NeedsConstant, Unsupported
+from xnnc.core.options import Options
+from xnnc.ir.graph import Graph, Model, Tensor, constant, tracing
+from xnnc.relay_frontend.arguments import NotConstant
+from xnnc.relay_frontend.inputs import declare_inputs
+from xnnc.relay_frontend.model_file import domain_of, opsets_of, read_model, text_of
+from xnnc.relay_frontend.scope import Failure, Failures, Scope
+from xnnc.relay_frontend.sources import describe
+from xnnc.relay_frontend.tensors import TensorReader
+
+
+def import_onnx(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Model:
+    """Return the graph of a model, or raise an `Error` that lists everything in the way."""
+    if isinstance(model, onnx.ModelProto):
+        return _import(model, None, options)
+    if not isinstance(model, str | os.PathLike):
+        raise Error(f"the model must be a path or a ModelProto, not {type(model).__name__}")
+    path = Path(model)
+    try:
+        return _import(read_model(path), path.parent, options)
+    except Error as error:
+        error.args = (f"{path}: {error}",)
+        raise
+
+
+def _import(model: onnx.ModelProto, folder: Path | None, options: Options) -> Model:
+    graph, reader = model.graph, TensorReader(folder)
+    if not graph.output:
+        raise Error("the model has no outputs")
+    opsets = opsets_of(model.opset_import)
+    weights = reader.initializers(graph)
+    inputs = declare_inputs([v for v in graph.input if v.name not in weights], options.input_shapes)
+    functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
+    values = ChainMap({**{name: constant(array) for name, array in weights.items()}, **inputs})
+    scope = Scope(reader, functions, opsets, values)
+    names = list(dict.fromkeys(value.name for value in graph.output))
+    with tracing() as nodes:
+        try:
+            results = scope.run(graph.node, names)
+        except Failures as failures:
+            raise _refusal(failures.failures, inputs) from failures.failures[0].error
+    outputs = []
+    for name, result in zip(names, results, strict=True):
+        if not isinstance(result, Tensor):
+            kind = "an empty optional" if result is None else "a sequence"
+            raise Unsupported(f"the output {name!r} is {kind}; outputs must be tensors")
+        outputs.append(result)
+    return Model(
+        Graph(tuple(inputs.values()), nodes, tuple(outputs)),
+        tuple(map(text_of, inputs)),
+        tuple(map(text_of, names)),
+        tuple(describe(graph, weights, reader)),
+    )
+
+
+def _refusal(failures: list[Failure], inputs: Mapping[str, Tensor]) -> Unsupported:
+    lines, needed = [], []
+    for failure in failures:
+        names = []
+        if isinstance(failure.error, NotConstant):
+            roots = _roots(failure.error.tensor)
+            names = [name for name, tensor in inputs.items() if tensor in roots]
+        needed.append(names)
+        source = f", but comes from the input {', '.join(map(repr, names))}" if names else ""
+        lines.append(f"{failure}{source}")
+    heading = [f"{len(lines)} nodes cannot be compiled:"] if len(lines) > 1 else []
+    message = "\n  ".join(heading + lines)
+    if all(needed):
+        return NeedsConstant(message, tuple(dict.fromkeys(n for names in needed for n in names)))
+    return Unsupported(message)
+
+
+def _roots(tensor: Tensor) -> set[Tensor]:
+    """Return `tensor` and everything that it is computed from."""
+    seen, pending = {tensor}, [tensor]
+    while pending:
+        producer = pending.pop().producer
+        fresh = set(producer.reads if producer else ()) - seen
+        seen |= fresh
+        pending += fresh
+    return seen

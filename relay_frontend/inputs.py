@@ -1,0 +1,86 @@
+"""Gives a graph's inputs their shapes: fixed by the file, fixed by the user, or symbolic."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from xnnc.core.errors import Error, Unsupported
+from xnnc.ir import dims
+from xnnc.ir.dims import Dim
+from xnnc.ir.graph import Tensor, parameter
+from xnnc.relay_frontend.model_file import text_of
+from xnnc.relay_frontend.tensors import dtype_of
+
+# What exporters write for a dimension that they have no name for.
+_ANONYMOUS = ("", "?", "-1", "None")
+
+
+def declare_inputs(
+    inputs: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, Tensor]:
+    """Return a parameter for each input. Dimensions of one name are one symbol, or one number."""
+    declared = {value.name: _declared_shape(value) for value in inputs}
+    if len(declared) < len(inputs):
+        raise Error("two inputs have the same name")
+    named: dict[str, Dim] = {}
+    for name, shape in shapes.items():
+        if name not in declared:
+            known = ", ".join(map(repr, declared)) or "none"
+            raise Error(f"a shape is given for {name!r}, but the model's inputs are {known}")
+        _fix(name, declared[name], shape, named)
+        declared[name] = list(map(int, shape))
+
+    def resolve(dim: int | str | None, fallback: str) -> Dim:
+        if isinstance(dim, str):
+            return named.setdefault(dim, dims.symbol(dim))
+        return dims.symbol(fallback) if dim is None else dim
+
+    parameters = {}
+    for value in inputs:
+        name, lengths = text_of(value.name), declared[value.name]
+        if lengths is None:
+            raise Error(f"the input {name!r} has no declared rank; give one with --input-shape")
+        try:
+            resolved = [resolve(dim, f"{name}[{axis}]") for axis, dim in enumerate(lengths)]
+            parameters[value.name] = parameter(resolved, dtype_of(value.type.tensor_type.elem_type))
+        except Unsupported as error:
+            raise Unsupported(f"the input {name!r}: {error}") from None
+    return parameters
+
+
+def _declared_shape(value: onnx.ValueInfoProto) -> list[int | str | None] | None:
+    kind = value.type.WhichOneof("value")
+    if kind != "tensor_type":
+        what = (kind or "unknown_type").replace("_", " ")
+        raise Unsupported(f"the input {value.name!r} is of {what}; inputs must be tensors")
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return [_declared_dim(dim) for dim in value.type.tensor_type.shape.dim]
+
+
+def _declared_dim(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    return None if dim.dim_param in _ANONYMOUS else text_of(dim.dim_param)
+
+
+def _fix(
+    name: str, declared: list[int | str | None] | None, shape: Sequence[int], named: dict[str, Dim]
+) -> None:
+    """Check the user's shape against the file's, and record what it makes each named dimension."""
+    problem = f"the shape {shape!r} given for {name!r}"
+    if not isinstance(shape, Sequence) or not all(
+        isinstance(length, numbers.Integral) and length >= 0 for length in shape
+    ):
+        raise Error(f"{problem} must be a sequence of non-negative integers")
+    if declared is None:
+        return
+    mismatch = Error(f"{problem} does not fit the model's {[d or '?' for d in declared]}")
+    if len(shape) != len(declared):
+        raise mismatch
+    for dim, length in zip(declared, map(int, shape), strict=True):
+        if isinstance(dim, int) and dim != length:
+            raise mismatch
+        if isinstance(dim, str) and named.setdefault(dim, length) != length:
+            raise Error(f"{problem} makes {dim!r} {length}, but it is {named[dim]} elsewhere")

@@ -1,0 +1,118 @@
+"""Opens an ONNX file, and says what is wrong with one that cannot be used."""
+
+import graphlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from xnnc.core.errors import Error
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
+
+# Files that people mistake for ONNX: an offset, the bytes there, and what that makes the file.
+_SIGNATURES = (
+    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"),
+    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export it to ONNX"),
+    (0, b"\x7fELF", "a compiled library"),
+    (0, b"\x89HDF", "an HDF5 file; export it to ONNX"),
+    (0, b"GGUF", "a GGUF file"),
+    (0, b"\x1f\x8b", "a gzip archive; unpack it"),
+    (4, b"TFL3", "a TensorFlow Lite model"),
+    (8, b'{"', "a safetensors file, which holds weights but no graph"),
+)
+
+
+def identify(data: bytes) -> str | None:
+    """Say what a file is, if it starts as a well-known format other than ONNX does."""
+    return next((what for at, start, what in _SIGNATURES if data.startswith(start, at)), None)
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """Parse a file, leaving external weights where they are."""
+    try:
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read the file: {getattr(error, 'strerror', error)}") from None
+    if not data:
+        raise Error("the file is empty")
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if model.HasField("graph"):
+        return model
+    if what := identify(data):
+        raise Error(f"not an ONNX model: it is {what}")
+    raise Error("not an ONNX model, or a truncated or damaged one")
+
+
+def domain_of(name: str) -> str:
+    """Return the one spelling of a domain."""
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """Return the version of each domain."""
+    opsets = {domain_of(entry.domain): entry.version for entry in imports}
+    if not opsets:
+        raise Error("the model declares no opset; it may be truncated")
+    version = opsets.get("", NEWEST_OPSET)
+    if version > NEWEST_OPSET:
+        raise Error(f"opset {version} is newer than {NEWEST_OPSET}, the newest that xnnc knows")
+    if version < OLDEST_OPSET:
+        raise Error(
+            f"opset {version} is older than {OLDEST_OPSET}; upgrade it with onnx.version_converter"
+        )
+    return opsets
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    """Return a node's name, or its first output's if it has none."""
+    return text_of(node.name or next(filter(None, node.output), node.op_type))
+
+
+def text_of(name: str | bytes) -> str:
+    """Return a string field, which protobuf gives as bytes if it is not valid UTF-8."""
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """Yield a node's inputs, and the outer values that its subgraphs read."""
+    yield from filter(None, node.input)
+    for graph in subgraphs(node):
+        own = {value.name for value in graph.input} | {value.name for value in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in names_read(inner)]
+        yield from (name for name in read + [v.name for v in graph.output] if name not in own)
+
+
+def check_order(nodes: Iterable[onnx.NodeProto]) -> None:
+    """Refuse nodes that define a value twice, form a cycle, or come before their inputs."""
+    nodes = list(nodes)
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in producers:
+                raise Error(f"the value {name!r} is defined twice")
+            producers[name] = index
+    needs = {
+        index: [producers[name] for name in names_read(node) if name in producers]
+        for index, node in enumerate(nodes)
+    }
+    late = next(((i, j) for i, earlier in needs.items() for j in earlier if j >= i), None)
+    if late is None:
+        return
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(repr(name_of(nodes[index])) for index in error.args[1][:10])
+        raise Error(f"the graph has a cycle: {cycle}") from None
+    reader, writer = (name_of(nodes[index]) for index in late)
+    raise Error(f"the nodes are not in topological order: {reader!r} comes before {writer!r}")
