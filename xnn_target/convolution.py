@@ -1,0 +1,137 @@
+"""Rules for convolution and its transpose."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from xnnc.core.errors import Unsupported
+from xnnc.ir import dims
+from xnnc.ir.dims import Dim
+from xnnc.ir.graph import Tensor, constant
+from xnnc.ir.ops.nn import Pads
+from xnnc.xnn_target.calls import Bounds, binary, define
+from xnnc.xnn_target.matrix import GEMM_TILE_WIDTH, bias_or_zeros
+from xnnc.xnn_target.movement import strided_slice
+from xnnc.xnn_target.windows import Axis, Window, on_image
+
+
+def conv(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+    groups: int,
+) -> Tensor:
+    window = Window.of(weights.shape[1:-1], strides, dilations, pads)
+    filters, offsets = _constant_operands(weights, bias, window)
+    return on_image(x, lambda image: convolve(image, filters, offsets, window, groups))
+
+
+def conv_transpose(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+    groups: int,
+) -> Tensor:
+    window = Window.of(weights.shape[1:-1], strides, dilations, pads)
+    filters, offsets = _constant_operands(weights, bias, window)
+    return on_image(x, lambda image: _deconvolve(image, filters, offsets, window, groups))
+
+
+def _constant_operands(weights: Tensor, bias: Tensor | None, window: Window) -> list[Tensor]:
+    """Return filters [O, rows, columns, C / groups] and a bias, which XNNPACK packs at load."""
+    for name, operand in (("weights are", weights), ("bias is", bias)):
+        if operand is not None and not operand.is_constant:
+            raise Unsupported(f"the {name} not constant")
+    filters = weights.array.reshape(len(weights.array), *window.size, -1)
+    return [constant(filters), bias_or_zeros(bias, weights)]
+
+
+def convolve(
+    image: Tensor,
+    filters: Tensor,
+    bias: Tensor,
+    window: Window,
+    groups: int,
+    bounds: Bounds = Bounds(),  # noqa: B008  It is immutable.
+) -> Tensor:
+    outputs, *_, depth = filters.array.shape
+    shape = window.result_shape(image, outputs)
+    geometry = {
+        "padding": window.padding,
+        "kernel": window.size,
+        "stride": window.strides,
+        "dilation": window.dilations,
+    }
+    if depth > 1 or outputs > groups:
+        return define(
+            "convolution_2d",
+            [image, filters, bias],
+            shape,
+            **geometry,
+            groups=groups,
+            group_channels=(depth, outputs // groups),
+            bounds=bounds,
+        )
+    if window == Window():  # XNNPACK's kernel for this case drops NaN.
+        assert bounds == Bounds()
+        return binary("add", binary("multiply", image, constant(filters.array.ravel())), bias)
+    return define(
+        "depthwise_convolution_2d",
+        [image, constant(filters.array.transpose(3, 1, 2, 0)), bias],
+        shape,
+        **geometry,
+        depth_multiplier=1,
+        channels=groups,
+        bounds=bounds,
+    )
+
+
+def _deconvolve(
+    image: Tensor, filters: Tensor, bias: Tensor, window: Window, groups: int
+) -> Tensor:
+    outputs, *_, depth = filters.array.shape
+    lengths = map(_spread_length, window.axes, image.shape[1:3])
+    shape = (image.shape[0], *lengths, outputs)
+    if outputs // groups < GEMM_TILE_WIDTH:
+        if groups > 1:
+            raise Unsupported(f"XNNPACK drops NaN with {outputs // groups} outputs in each group")
+        extra = (0, GEMM_TILE_WIDTH - outputs)
+        filters = constant(np.pad(filters.array, [extra, (0, 0), (0, 0), (0, 0)]))
+        wide = _deconvolve(image, filters, constant(np.pad(bias.array, extra)), window, groups)
+        return strided_slice(wide, starts=(0,) * 4, steps=(1,) * 4, shape=shape)
+    return define(
+        "deconvolution_2d",
+        [image, filters, bias],
+        shape,
+        padding=Window(*(replace(a, after=max(a.after, 0)) for a in window.axes)).padding,
+        adjustment=tuple(max(-axis.after, 0) for axis in window.axes),
+        kernel=window.size,
+        stride=window.strides,
+        dilation=window.dilations,
+        groups=groups,
+        group_channels=(depth, outputs // groups),
+        bounds=Bounds(),
+    )
+
+
+def _spread_length(axis: Axis, length: Dim) -> Dim:
+    """Return the length of one axis of a deconvolution's result."""
+    if axis.before < 0 or -axis.after >= axis.stride:
+        raise Unsupported(
+            f"padding {axis.before}, {axis.after} extends the result by more than XNNPACK can"
+        )
+    last = axis.span - axis.before - axis.after
+    # XNNPACK computes each offset within a stride on its own, and assumes that none is empty.
+    shortest = (max(dims.bounds(length)[0], 1) - 1) * axis.stride + last
+    if shortest < axis.stride:
+        raise Unsupported(f"a result of length {shortest} is shorter than the stride {axis.stride}")
+    return (length - 1) * axis.stride + last

@@ -1,0 +1,99 @@
+"""Merges neighbouring calls, where nothing else reads the value between them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xnnc.ir.graph import Graph, Node, Tensor
+from xnnc.xnn_target.calls import Bounds, Sizes, UnaryParams
+
+# Gives the call that makes a tensor, if the tensor has only one reader.
+PrivateProducer = Callable[[Tensor], Node | None]
+# What each of some calls becomes. None removes it.
+Edits = dict[Node, Node | None]
+
+
+def fuse(graph: Graph) -> Graph:
+    for fusion in (_fuse_clamp, _fuse_transpose):
+        graph = _apply(fusion, graph)
+    return graph
+
+
+def _apply(fusion: Callable[[Node, PrivateProducer], Edits], graph: Graph) -> Graph:
+    """Try `fusion` on each call in turn. It may edit that call and earlier ones."""
+    calls: list[Node | None] = list(graph.nodes)
+    positions = {tensor: index for index, call in enumerate(graph.nodes) for tensor in call.outputs}
+
+    def private_producer(tensor: Tensor) -> Node | None:
+        is_private = tensor in positions and len(graph.users.get(tensor, ())) <= 1
+        return calls[positions[tensor]] if is_private else None
+
+    for call in graph.nodes:
+        edits = fusion(call, private_producer)
+        for index, edited in [(positions[old.output], new) for old, new in edits.items()]:
+            calls[index] = edited
+            if edited:
+                positions[edited.output] = index
+    return Graph(graph.inputs, [call for call in calls if call], graph.outputs)
+
+
+def _bounds_of(call: Node) -> Bounds | None:
+    if call.attrs.get("type") == "xnn_unary_clamp":
+        return Bounds(*call.attrs["params"].values)
+    return call.attrs.get("bounds")
+
+
+def _merged_sources(*calls: Node) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(source for call in calls for source in call.sources))
+
+
+def _fuse_clamp(clamp: Node, private_producer: PrivateProducer) -> Edits:
+    """Move a clamp into the bounds of the call before it, looking through reshapes.
+
+    This must leave XNNPACK nothing to fuse: its own version overwrites a convolution's padding
+    when the range excludes 0, and merges ranges that do not overlap wrongly.
+    """
+    if clamp.attrs.get("type") != "xnn_unary_clamp":
+        return {}
+    previous = producer = private_producer(clamp.inputs[0])
+    while producer and producer.op == "static_reshape":
+        producer = private_producer(producer.inputs[0])
+    if not previous or not producer or (inner := _bounds_of(producer)) is None:
+        return {}
+    low, high = clamp.attrs["params"].values
+    bounds = Bounds(*(min(max(end, low), high) for end in inner))
+    change = (
+        {"params": UnaryParams("clamp", bounds)} if producer.op == "unary" else {"bounds": bounds}
+    )
+    sources = _merged_sources(producer, clamp)
+    edited = {producer: replace(producer, attrs={**producer.attrs, **change}, sources=sources)}
+    last = replace(edited.get(previous, previous), outputs=clamp.outputs)
+    return {**edited, previous: last, clamp: None}
+
+
+def _swap_last(items: Sequence[Any]) -> tuple[Any, ...]:
+    return (*items[:-2], items[-1], items[-2])
+
+
+def _fuse_transpose(product: Node, private_producer: PrivateProducer) -> Edits:
+    """Let a matrix product transpose its right operand, which it has to repack anyway."""
+    if product.op != "batch_matrix_multiply":
+        return {}
+    left, right = product.inputs
+    transpose = private_producer(right)
+    if not transpose or transpose.op != "static_transpose" or left is right:
+        return {}
+    perm = _swap_last(transpose.attrs["perm"].items)
+    if perm[-1] != right.rank - 1:
+        return {}
+    rest: Node | None = None
+    operand = transpose.inputs[0]
+    if perm != tuple(range(right.rank)):  # What remains moves whole rows, which is cheap.
+        operand = Tensor(_swap_last(right.shape), right.dtype)
+        rest = replace(
+            transpose, attrs={**transpose.attrs, "perm": Sizes(perm)}, outputs=(operand,)
+        )
+    attrs = {"flags": "XNN_FLAG_TRANSPOSE_B"}
+    sources = _merged_sources(product, transpose)
+    fused = replace(product, inputs=(left, operand), attrs=attrs, sources=sources)
+    return {transpose: rest, product: fused}

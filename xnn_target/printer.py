@@ -1,0 +1,145 @@
+"""Prints a region as a C function that defines it with XNNPACK's subgraph API."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xnnc.core.c_text import c_float, c_string
+from xnnc.ir import dims
+from xnnc.ir.dtypes import FLOAT16, FLOAT32, INT32
+from xnnc.ir.graph import Graph, Node, SourceNode, Tensor
+from xnnc.ir.weights import Weights
+from xnnc.xnn_target.calls import Sizes, UnaryParams, sizes_or_zero
+from xnnc.xnn_target.fusion import fuse
+from xnnc.xnn_target.rules import plan
+
+_DATATYPES = {
+    FLOAT32: "xnn_datatype_fp32",
+    FLOAT16: "xnn_datatype_fp16",
+    INT32: "xnn_datatype_int32",
+}
+_LINE_LENGTH = 100
+_UNBREAKABLE_SPACE = "\0"
+
+
+def emit_region(name: str, region: Graph, weights: Weights, sources: Sequence[SourceNode]) -> str:
+    """Return the function `name`, for a region whose nodes have no `refusal`.
+
+    External ids number the region's inputs, and then its outputs.
+    """
+    graph = fuse(Graph(region.inputs, _calls_of(region), region.outputs))
+    printer = _Printer(graph, weights)
+    for tensor in graph.inputs:
+        printer.value(tensor)
+    label = ""
+    for call in graph.nodes:
+        named = ", ".join(f"{sources[index].op} '{sources[index].name}'" for index in call.sources)
+        if named != label:
+            printer.lines += ["", f"  node = {c_string(named)};"]
+            label = named
+        printer.call(call)
+    head = [
+        f"static xnnc_status {name}(xnn_subgraph_t subgraph) {{",
+        '  const char* node = "";',
+        f"  uint32_t value[{len(printer.ids)}];",
+    ]
+    return "\n".join([*head, *printer.lines, "  return XNNC_OK;", "}", ""])
+
+
+def _calls_of(region: Graph) -> list[Node]:
+    calls: list[Node] = []
+    for node in region.nodes:
+        planned = plan(node)
+        assert not isinstance(planned, str), planned
+        calls += planned
+    return calls
+
+
+def _broadcast_at_run_time(graph: Graph) -> set[Tensor]:
+    """Return the operands that have as many elements as their result at only some shapes.
+
+    XNNPACK overwrites an operand if the sizes are equal when it plans memory, and keeps that plan
+    while no tensor grows. These operands need memory of their own, which a persistent value has.
+    """
+    return {
+        operand
+        for call in graph.nodes
+        if call.op == "binary" and not dims.is_static(*call.output.shape)
+        for operand in call.inputs
+        if operand.size != call.output.size and not operand.is_constant
+    }
+
+
+def _spell(value: Any) -> str:
+    """Spell an attribute of a call as one or more C arguments."""
+    match value:
+        case None:
+            return "NULL"
+        case float():
+            return c_float(value)
+        case tuple():
+            return _join(map(_spell, value))
+        case Sizes(items):
+            return f"(const size_t[]){{{_spell(items)}}}" if items else "NULL"
+        case UnaryParams(member, values):
+            return f"&(union xnn_unary_params){{.{member} = {{{_spell(values)}}}}}"
+    return str(value)
+
+
+def _join(items: Iterable[str]) -> str:
+    return ", ".join(items)
+
+
+class _Printer:
+    """Collects statements, and defines each value just before its first use."""
+
+    def __init__(self, graph: Graph, weights: Weights) -> None:
+        self.lines: list[str] = []
+        self.ids: dict[Tensor, str] = {}
+        self._weights = weights
+        self._external = {tensor: i for i, tensor in enumerate((*graph.inputs, *graph.outputs))}
+        self._flags = {
+            **dict.fromkeys(_broadcast_at_run_time(graph), "XNN_VALUE_FLAG_PERSISTENT"),
+            **dict.fromkeys(graph.inputs, "XNN_VALUE_FLAG_EXTERNAL_INPUT"),
+            **dict.fromkeys(graph.outputs, "XNN_VALUE_FLAG_EXTERNAL_OUTPUT"),
+        }
+
+    def value(self, tensor: Tensor) -> str:
+        """Return the C expression that holds the id of `tensor`."""
+        if tensor not in self.ids:
+            self.ids[tensor] = f"value[{len(self.ids)}]"
+            # A dynamic dimension is 1 until the first run reshapes the subgraph.
+            shape = Sizes(tuple(dim or 1 for dim in sizes_or_zero(tensor.shape).items))
+            self._define(
+                "tensor_value",
+                _DATATYPES[tensor.dtype],
+                tensor.rank,
+                shape,
+                self._weights.add(tensor.array) if tensor.is_constant else None,
+                self._external.get(tensor, "XNN_INVALID_VALUE_ID"),
+                self._flags.get(tensor, 0),
+                f"&{self.ids[tensor]}",
+            )
+        return self.ids[tensor]
+
+    def call(self, call: Node) -> None:
+        parameters = dict(call.attrs)
+        flags = parameters.pop("flags", 0)
+        labelled = [
+            value if isinstance(value, str) else f"/*{name}=*/{_spell(value)}"
+            for name, value in parameters.items()
+        ]
+        ids = [self.value(tensor) for tensor in (*call.inputs, *call.outputs)]
+        self._define(call.op, *labelled, *ids, flags)
+
+    def _define(self, function: str, *arguments: Any) -> None:
+        words = (_spell(argument).replace(" ", _UNBREAKABLE_SPACE) for argument in arguments)
+        lines = textwrap.wrap(
+            f"XNNC_DEFINE(xnn_define_{function}(subgraph, {_join(words)}));",
+            _LINE_LENGTH,
+            initial_indent=" " * 2,
+            subsequent_indent=" " * 6,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        self.lines += [line.replace(_UNBREAKABLE_SPACE, " ") for line in lines]
