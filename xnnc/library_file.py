@@ -4,12 +4,14 @@ import json
 import os
 import struct
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 from xnnc.core.errors import Error
 from xnnc.core.report import REPORT_SECTION, Report
 
 FORMAT_VERSION = 1  # XNNC_FORMAT_VERSION in xnnc.h.
+NOTICES_SECTION = ".xnnc_notices"
 
 _MAGIC = b"\x7fELF"
 _SHARED_OBJECT = (b"\x02\x01", 3)  # 64-bit, little-endian, ET_DYN.
@@ -30,15 +32,27 @@ def read_report(path: str | os.PathLike[str]) -> Report:
         return read_library(file).report
 
 
+def read_notices(path: str | os.PathLike[str]) -> str:
+    """Return the licence texts that the library at `path` carries."""
+    with open_library(path) as file:
+        return _read_section(file, NOTICES_SECTION)[1].decode(errors="replace")
+
+
 def open_library(path: str | os.PathLike[str]) -> BinaryIO:
     try:
-        return open(path, "rb")  # noqa: PTH123
+        return Path(path).open("rb")
     except OSError as error:
         raise Error(f"cannot read {os.fspath(path)}: {error.strerror}") from None
 
 
 def read_library(file: BinaryIO) -> LibraryFile:
     """Check that `file` is a whole library in the format that this xnnc knows."""
+    arch, section = _read_section(file, REPORT_SECTION)
+    return LibraryFile(arch, _parse_report(file.name, section))
+
+
+def _read_section(file: BinaryIO, name: str) -> tuple[str, bytes]:
+    """Return the file's architecture, and the contents of one section."""
     size = os.fstat(file.fileno()).st_size
 
     def read(offset: int, length: int) -> bytes:
@@ -48,7 +62,7 @@ def read_library(file: BinaryIO) -> LibraryFile:
             )
         return os.pread(file.fileno(), length, offset)
 
-    start = file.read(64)
+    start = read(0, min(size, 64))
     if not start.startswith(_MAGIC):
         raise Error(f"{file.name} is not an xnnc library: {_describe_foreign(start)}")
     _, encoding, kind, machine, table_at, count, names_index = _FILE_HEADER.unpack(
@@ -61,10 +75,9 @@ def read_library(file: BinaryIO) -> LibraryFile:
     sections = list(_SECTION_HEADER.iter_unpack(read(table_at, count * _SECTION_HEADER.size)))
     names = read(*sections[names_index][1:])
     for name_at, offset, length in sections:
-        if names.startswith(REPORT_SECTION.encode() + b"\0", name_at):
-            report = _parse_report(file.name, read(offset, length))
-            return LibraryFile(_ARCHITECTURES.get(machine, f"ELF machine {machine}"), report)
-    raise Error(f"{file.name} is not an xnnc library: it has no {REPORT_SECTION} section")
+        if names.startswith(name.encode() + b"\0", name_at):
+            return _ARCHITECTURES.get(machine, f"ELF machine {machine}"), read(offset, length)
+    raise Error(f"{file.name} is not an xnnc library: it has no {name} section")
 
 
 def _describe_foreign(start: bytes) -> str:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import xnnc
 from xnnc.core.machine import Machine
+from xnnc.library_file import NOTICES_SECTION
 from xnnc.toolchain.cache import ensure_entry, entry_path
 from xnnc.toolchain.glibc import LINK_INPUTS, capture_glibc, clang_command
 from xnnc.toolchain.tools import ZIG, run_tool
 from xnnc.toolchain.xnnpack import ARCHIVES, build_xnnpack
 
 RUNTIME_FOLDER = Path(xnnc.__file__).with_name("runtime_c")
-NOTICES_SECTION = ".xnnc_notices"
 
 _C_FLAGS = (
     *("-c", "-std=gnu11", "-fPIC", "-fvisibility=hidden", "-DNDEBUG"),

@@ -83,6 +83,13 @@ def get_sources(packages: Sequence[Package], folder: Path, progress: Callable[[s
             ) from None
 
 
+def describe_routes() -> str:
+    """Say where `get_sources` would look."""
+    if root := os.environ.get("XNNPACK_ROOT"):
+        return f"XNNPACK_ROOT ({root})"
+    return ", else ".join([*(["apt's Debian mirror"] if debian_mirrors() else []), UPSTREAM])
+
+
 def tree_digest(tree: Path) -> str:
     """Return the SHA-256 of the names and contents of the files that the build reads."""
     digest = hashlib.sha256()

@@ -23,6 +23,12 @@ def zig_version() -> str:
     return importlib.metadata.version("ziglang")
 
 
+def clang_version() -> str:
+    lines: list[str] = []
+    run_tool("run the compiler", [ZIG, "clang", "--version"], ZIG.parent, lines.append)
+    return lines[0].strip()
+
+
 def zig_target(arch: str) -> str:
     return f"{arch}-linux-gnu.2.{GLIBC_MINOR}"
 

@@ -31,7 +31,7 @@ _SETTINGS = {
     "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
     "CMAKE_POSITION_INDEPENDENT_CODE": "ON",
     "CMAKE_SYSTEM_NAME": "Linux",
-    "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",  # Else zig builds a C++ runtime to link.
+    "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
     "CPUINFO_LOG_LEVEL": "none",
     "PTHREADPOOL_SYNC_PRIMITIVE": "futex",
     "XNNPACK_BUILD_ALL_MICROKERNELS": "OFF",
@@ -42,6 +42,7 @@ _SETTINGS = {
 }
 _ARCH_SETTINGS = {"x86_64": {"PTHREADPOOL_ENABLE_FASTPATH": "ON"}}
 
+_NINJA = Path(ninja.BIN_DIR, "ninja")
 _BAR_WIDTH = 20
 
 
@@ -59,7 +60,7 @@ def build_xnnpack(arch: str, progress: Callable[[str], None]) -> Path:
         get_sources(PACKAGES, scratch, progress)
         progress("configuring XNNPACK")
         _configure(arch, scratch)
-        command = [Path(ninja.BIN_DIR, "ninja"), "-C", "build", *ARCHIVES]
+        command = [str(_NINJA), "-C", "build", *ARCHIVES]
         run_tool("build XNNPACK", command, scratch, _progress_bar(progress))
         _install(scratch, result)
 
@@ -74,10 +75,12 @@ def _configure(arch: str, scratch: Path) -> None:
         **_SETTINGS,
         **_ARCH_SETTINGS[arch],
         "CMAKE_SYSTEM_PROCESSOR": arch,
-        "CMAKE_MAKE_PROGRAM": Path(ninja.BIN_DIR, "ninja"),
+        "CMAKE_MAKE_PROGRAM": _NINJA,
         "CMAKE_C_COMPILER": cc,
         "CMAKE_ASM_COMPILER": cc,
         "CMAKE_CXX_COMPILER": _write_wrapper(scratch, "c++", *target, *_CXX_FLAGS),
+        # CMake identifies a compiler by linking, for which zig would first build a C++ runtime.
+        **{f"CMAKE_{language}_FLAGS": "-c" for language in ("C", "CXX")},
         "CMAKE_AR": _write_wrapper(scratch, "ar"),
         "CMAKE_RANLIB": _write_wrapper(scratch, "ranlib"),
         "Python_EXECUTABLE": sys.executable,

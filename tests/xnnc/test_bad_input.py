@@ -1,0 +1,62 @@
+"""A compile that fails names the cause, and leaves an existing output as it was."""
+
+import pytest
+
+import xnnc
+from tests.support import samples
+
+DENSE = samples.dense(rows="n").SerializeToString()
+
+
+def with_unknown_operator():
+    model = samples.dense()
+    model.graph.node[1].op_type = "Frobnicate"
+    model.graph.node[1].domain = "com.example"
+    model.opset_import.add(domain="com.example", version=1)
+    return model.SerializeToString()
+
+
+CASES = {
+    "missing file": (None, {}, r"model\.onnx"),
+    "empty file": (b"", {}, r"model\.onnx"),
+    "truncated file": (DENSE[:-30], {}, r"model\.onnx"),
+    "foreign file": (b"\x89PNG\r\n\x1a\n" * 9, {}, r"model\.onnx"),
+    "unsupported operator": (with_unknown_operator(), {}, "(?s)(?=.*y_node)(?=.*Frobnicate)"),
+    "wrong input name": (DENSE, {"input_shapes": {"image": (1, 4)}}, "image"),
+    "wrong input rank": (DENSE, {"input_shapes": {"x": (4,)}}, "'x'"),
+    "wrong input size": (DENSE, {"input_shapes": {"x": (1, 5)}}, "'x'"),
+    "negative input size": (DENSE, {"input_shapes": {"x": (-2, 4)}}, "'x'"),
+    "unknown target": (DENSE, {"target": "z80"}, "z80"),
+    "unknown backend": (DENSE, {"backend": "cuda"}, "cuda"),
+}
+
+
+@pytest.mark.parametrize(("contents", "options", "message"), CASES.values(), ids=CASES)
+def test_refusal(tmp_path, contents, options, message):
+    if contents is not None:
+        (tmp_path / "model.onnx").write_bytes(contents)
+    (tmp_path / "model.so").write_bytes(b"old")
+    before = set(tmp_path.iterdir())
+    with pytest.raises(xnnc.Error, match=message):
+        xnnc.compile(tmp_path / "model.onnx", tmp_path / "model.so", **options)
+    assert (tmp_path / "model.so").read_bytes() == b"old"
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_an_interrupted_compile(tmp_path):
+    def interrupt(stage):
+        if stage == "linking":
+            raise KeyboardInterrupt
+
+    (tmp_path / "model.so").write_bytes(b"old")
+    with pytest.raises(KeyboardInterrupt):
+        xnnc.compile(samples.dense(), tmp_path / "model.so", progress=interrupt)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("output", ["file/model.so", "folder"])
+def test_an_output_that_cannot_be_written(tmp_path, output):
+    (tmp_path / "file").touch()
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(xnnc.Error, match=output):
+        xnnc.compile(samples.dense(), tmp_path / output)

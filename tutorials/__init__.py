@@ -1,0 +1,1 @@
+"""Programs to read and run, from the checkout: `python -m tutorials.NAME`."""

@@ -1,0 +1,7 @@
+"""`python -m xnnc`."""
+
+import sys
+
+from xnnc.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,56 @@
+"""Compile a model into a shared library."""
+
+import argparse
+import time
+from pathlib import Path
+
+import xnnc
+from xnnc.cli.arguments import add_input_shapes
+from xnnc.cli.terminal import format_bytes, print_placement, shell_word, show_progress
+from xnnc.core.machine import MACHINES
+from xnnc.core.options import BACKENDS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Each argument goes to `xnnc.compile` as the keyword of the same name."""
+    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="MODEL.so", help="default: beside the model"
+    )
+    add_input_shapes(parser, "fix an input's dynamic dimensions")
+    parser.add_argument(
+        "--target",
+        choices=["host", *MACHINES],
+        default="host",
+        help="the oldest CPU that must run it (default: this one)",
+    )
+    parser.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default="auto",
+        help="auto: the fastest (default); xnnpack: XNNPACK wherever it can; "
+        "tvm: generated kernels only",
+    )
+    parser.add_argument("--emit-c", type=Path, metavar="DIR", help="keep the generated sources")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model: Path = arguments.model
+    output: Path = arguments.output or model.parent / f"{model.stem}.so"
+    keywords = vars(arguments) | {"output": output, "input_shapes": dict(arguments.input_shapes)}
+    del keywords["command"]
+
+    start = time.perf_counter()
+    with show_progress() as progress:
+        progress("loading the compiler")
+        report = xnnc.compile(**keywords, progress=progress)
+    seconds = time.perf_counter() - start
+
+    library, size = shell_word(output), format_bytes(output.stat().st_size)
+    print(f"Wrote {library} ({size}) for {report.options['target']} in {seconds:.1f} s")
+    print_placement(report)
+    print("Next:")
+    print(f"  xnnc verify {shell_word(model)} {library}")
+    print(f"  xnnc bench {library}")
+    print(f"  xnnc inspect {library}")
+    return 0

@@ -1,0 +1,46 @@
+"""Parses the command line, and turns a failure into one message."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from xnnc.cli import bench, compile, doctor, inspect, run, verify
+from xnnc.cli.terminal import printable
+from xnnc.core.errors import Error
+
+# None of these imports TVM or onnx until it runs.
+_COMMANDS = {
+    "compile": compile,
+    "run": run,
+    "verify": verify,
+    "bench": bench,
+    "inspect": inspect,
+    "doctor": doctor,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="xnnc", description="Compile a neural network into one shared library, and run it."
+    )
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        summary = module.__doc__
+        module.add_arguments(subparsers.add_parser(name, help=summary, description=summary))
+    arguments = parser.parse_args(argv)
+    try:
+        status: int = _COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        return 128 + signal.SIGPIPE
+    except (Error, OSError, MemoryError) as error:
+        lines = (str(error) or "out of memory").split("\n")
+        print("xnnc:", "\n".join(map(printable, lines)), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("xnnc: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return status

@@ -1,0 +1,62 @@
+"""Compare a library with an independent reference; exit 1 on a mismatch."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from xnnc.cli.arguments import add_library, add_optional_inputs, add_threads
+from xnnc.cli.terminal import print_table, printable, show_progress
+from xnnc.feeds import read_feeds
+from xnnc.library_file import read_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
+    add_library(parser)
+    add_optional_inputs(parser)
+    add_threads(parser)
+    parser.add_argument(
+        "--tolerance",
+        type=_tolerance,
+        metavar="X",
+        help="the largest relative L2 error that passes (default: 1e-4 for float32)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    inputs = read_report(arguments.library).inputs
+    feeds = read_feeds(arguments.inputs, inputs) if arguments.inputs else None
+    with show_progress() as progress:
+        from xnnc.verify import verify
+
+        verdict = verify(
+            arguments.model,
+            arguments.library,
+            feeds,
+            input_shapes=dict(arguments.input_shapes),
+            tolerance=arguments.tolerance,
+            threads=arguments.threads,
+            progress=progress,
+        )
+    rows = [
+        (c.name, "ok" if c.agrees else "MISMATCH", f"{c.detail} against {c.reference}")
+        for c in verdict.outputs
+    ]
+    print_table(rows, "<<<")
+    if verdict.agrees:
+        print("The library agrees with the reference.")
+        if verdict.cause:
+            print(f"Note: {printable(verdict.cause)}")
+        return 0
+    sys.stdout.flush()
+    print(f"xnnc: mismatch: {printable(verdict.cause or '')}", file=sys.stderr)
+    return 1
+
+
+def _tolerance(text: str) -> float:
+    try:
+        if float(text) >= 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of zero or more")

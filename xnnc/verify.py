@@ -1,0 +1,198 @@
+"""Checks a library against its model, and finds the first node at which it departs."""
+
+import bisect
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+import xnnc
+from xnnc.core.errors import Error
+from xnnc.core.report import Report
+from xnnc.feeds import make_feeds
+from xnnc.loader import Array
+from xnnc.references import Comparison, Feeds, References
+from xnnc.relay_frontend import describe_nodes, read_model
+
+# These pass an index along unchanged, as their first input.
+_INDEX_MOVERS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    agrees: bool
+    outputs: tuple[Comparison, ...]
+    cause: str | None  # Where the library departs from the model, even if the outputs hide it.
+
+
+def verify(
+    model: str | os.PathLike[str],
+    library: str | os.PathLike[str],
+    feeds: Feeds | None = None,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    tolerance: float | None = None,
+    threads: int | None = None,
+    progress: Callable[[str], None] = lambda stage: None,
+) -> Verdict:
+    """Compare `library` with `model` on `feeds`, or on seeded inputs of `input_shapes`."""
+    proto = read_model(model)
+    with xnnc.load(library, threads) as loaded:
+        report = loaded.report
+        if difference := _interface_difference(proto.graph, report):
+            return Verdict(False, (), difference)
+        if feeds is None:
+            feeds = make_feeds(report.inputs, input_shapes or {}, _index_ranges(proto.graph))
+        outputs = loaded.run(feeds)
+
+    changed = _first_changed_node(proto, report)
+    references = References(proto, feeds, tolerance, progress)
+    try:
+        comparisons = tuple(references.compare(name, array) for name, array in outputs.items())
+    except Error:
+        if changed:
+            return Verdict(False, (), changed)
+        raise
+    if all(comparison.agrees for comparison in comparisons):
+        return Verdict(True, comparisons, changed)
+    if changed:
+        return Verdict(False, comparisons, changed)
+    search = _Search(proto, report, feeds, tolerance, threads, progress)
+    try:
+        return Verdict(False, comparisons, search.first_departure())
+    except Error as error:
+        return Verdict(False, comparisons, f"the search for the first wrong node failed: {error}")
+
+
+def _interface_difference(graph: onnx.GraphProto, report: Report) -> str | None:
+    weights = {tensor.name for tensor in graph.initializer}
+    for kind, declared, built in (
+        ("inputs", [v.name for v in graph.input if v.name not in weights], report.inputs),
+        ("outputs", [v.name for v in graph.output], report.outputs),
+    ):
+        names = [info.name for info in built]
+        if set(names) != set(declared):
+            return f"the library is of another model: its {kind} are {names}, not {declared}"
+    return None
+
+
+def _first_changed_node(model: onnx.ModelProto, report: Report) -> str | None:
+    for source, built in itertools.zip_longest(describe_nodes(model), report.nodes):
+        if source is None:
+            return f"the library is of another model: it also has node {built.name!r} ({built.op})"
+        if built is None or (source.op, source.digest) != (built.op, built.digest):
+            return (
+                f"the library is of another model: node {source.name!r} ({source.op}) is the "
+                "first whose operator, attributes or weights differ"
+            )
+    return None
+
+
+def _index_ranges(graph: onnx.GraphProto) -> dict[str, range]:
+    """Return the valid values of each tensor that indexes a constant table, as token ids do."""
+    tables = {tensor.name: tensor.dims for tensor in graph.initializer}
+    tables |= {
+        node.output[0]: node.attribute[0].t.dims
+        for node in graph.node
+        if node.op_type == "Constant"
+    }
+    limits: dict[str, int] = {}
+    for node in reversed(graph.node):
+        if node.op_type == "Gather" and (dims := tables.get(node.input[0])):
+            axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
+            index, limit = node.input[1], dims[axis % len(dims)]
+        elif node.op_type in _INDEX_MOVERS and node.output[0] in limits:
+            index, limit = node.input[0], limits[node.output[0]]
+        else:
+            continue
+        limits[index] = min(limit, limits.get(index, limit))
+    return {name: range(limit) for name, limit in limits.items()}
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Yield the tensors that `node` reads, those read by its subgraphs included."""
+    yield from node.input
+    for attribute in node.attribute:
+        yield from (output.name for output in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+class _Search:
+    """Compiles the model again, as the library was, with tensors from inside it as outputs."""
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        report: Report,
+        feeds: Feeds,
+        tolerance: float | None,
+        threads: int | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._model, self._report, self._feeds = model, report, feeds
+        self._threads, self._progress = threads, progress
+        nodes = model.graph.node
+        self._last_reader = {name: i for i, node in enumerate(nodes) for name in _reads(node)}
+        self._last_reader |= {output.name: len(nodes) for output in model.graph.output}
+        self._producer = {
+            name: index
+            for index, node in enumerate(nodes)
+            for name in node.output
+            if name and name in self._last_reader and "Sequence" not in node.op_type
+        }
+        self._references = References(
+            self._expose(list(self._producer)), feeds, tolerance, progress
+        )
+
+    def first_departure(self) -> str:
+        if mismatch := self._first_mismatch(list(self._producer)):
+            return self._blame(self._producer[mismatch.name], mismatch, "")
+
+        # Exposing every tensor stops operators from fusing. So look again, at the tensors that
+        # cross one cut through the graph at a time, which leaves fused all that comes before.
+        found: dict[int, Comparison | None] = {}
+
+        def is_wrong_after(cut: int) -> bool:
+            live = [n for n, i in self._producer.items() if i <= cut < self._last_reader[n]]
+            found[cut] = self._first_mismatch(live) if live else None
+            return found[cut] is not None
+
+        cut = bisect.bisect_left(range(len(self._model.graph.node)), True, key=is_wrong_after)
+        if mismatch := found.get(cut):
+            return self._blame(cut, mismatch, ", when compiled together with the nodes before it")
+        return (
+            "a fresh compile of this model agrees with the reference, so the library is damaged "
+            "or from another version of xnnc; compile it again"
+        )
+
+    def _expose(self, names: Sequence[str]) -> onnx.ModelProto:
+        exposed = onnx.ModelProto()
+        exposed.CopyFrom(self._model)
+        del exposed.graph.output[:]
+        exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        return exposed
+
+    def _run(self, names: Sequence[str]) -> dict[str, Array]:
+        self._progress(f"compiling again to look at {len(names)} of the model's tensors")
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "exposed.so")
+            xnnc.compile(self._expose(names), library, **self._report.options)
+            with xnnc.load(library, self._threads) as model:
+                return model.run(self._feeds)
+
+    def _first_mismatch(self, names: Sequence[str]) -> Comparison | None:
+        outputs = self._run(names)
+        comparisons = (self._references.compare(name, outputs[name]) for name in names)
+        return next((comparison for comparison in comparisons if not comparison.agrees), None)
+
+    def _blame(self, index: int, mismatch: Comparison, condition: str) -> str:
+        node = describe_nodes(self._model)[index]
+        return (
+            f"node {node.name!r} ({node.op}) is the first to depart{condition}: "
+            f"tensor {mismatch.name!r} has {mismatch.detail} against {mismatch.reference}"
+        )
