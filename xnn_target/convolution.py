@@ -15,6 +15,10 @@ from xnnc.xnn_target.matrix import GEMM_TILE_WIDTH, bias_or_zeros
 from xnnc.xnn_target.movement import strided_slice
 from xnnc.xnn_target.windows import Axis, Window, on_image
 
+# The windows that XNNPACK has depthwise kernels for. A smaller window borrows the next kernel,
+# which multiplies the neighbouring pixels by 0 and so spreads NaN and infinity.
+DEPTHWISE_AREAS = (3, 4, 9, 25)
+
 
 def conv(
     x: Tensor,
@@ -65,18 +69,12 @@ def convolve(
 ) -> Tensor:
     outputs, *_, depth = filters.array.shape
     shape = window.result_shape(image, outputs)
-    geometry = {
-        "padding": window.padding,
-        "kernel": window.size,
-        "stride": window.strides,
-        "dilation": window.dilations,
-    }
     if depth > 1 or outputs > groups:
         return define(
             "convolution_2d",
             [image, filters, bias],
             shape,
-            **geometry,
+            **window.parameters,
             groups=groups,
             group_channels=(depth, outputs // groups),
             bounds=bounds,
@@ -84,15 +82,28 @@ def convolve(
     if window == Window():  # XNNPACK's kernel for this case drops NaN.
         assert bounds == Bounds()
         return binary("add", binary("multiply", image, constant(filters.array.ravel())), bias)
+    if window.area < max(DEPTHWISE_AREAS) and window.area not in DEPTHWISE_AREAS:
+        filters, window = _fill_depthwise_kernel(filters, window, image.shape[1])
     return define(
         "depthwise_convolution_2d",
         [image, constant(filters.array.transpose(3, 1, 2, 0)), bias],
         shape,
-        **geometry,
+        **window.parameters,
         depth_multiplier=1,
         channels=groups,
         bounds=bounds,
     )
+
+
+def _fill_depthwise_kernel(filters: Tensor, window: Window, height: Dim) -> tuple[Tensor, Window]:
+    """Give a window of one row more rows, so far apart that they only ever see padding."""
+    areas = [area for area in DEPTHWISE_AREAS if area % window.area == 0]
+    if not areas or window.rows.size > 1 or not isinstance(height, int):
+        raise Unsupported(f"XNNPACK spreads NaN past a depthwise window of {list(window.size)}")
+    extra, gap = areas[0] // window.area - 1, window.rows.before + height
+    rows = replace(window.rows, size=1 + extra, dilation=gap, after=window.rows.after + extra * gap)
+    padded = np.pad(filters.array, [(0, 0), (0, extra), (0, 0), (0, 0)])
+    return constant(padded), replace(window, rows=rows)
 
 
 def _deconvolve(
@@ -112,9 +123,9 @@ def _deconvolve(
         "deconvolution_2d",
         [image, filters, bias],
         shape,
-        padding=Window(*(replace(a, after=max(a.after, 0)) for a in window.axes)).padding,
+        padding=tuple(max(amount, 0) for amount in window.padding),
         adjustment=tuple(max(-axis.after, 0) for axis in window.axes),
-        kernel=window.size,
+        window=window.size,
         stride=window.strides,
         dilation=window.dilations,
         groups=groups,

@@ -1,4 +1,4 @@
-"""Merges neighbouring calls, where nothing else reads the value between them."""
+"""Simplifies a region's calls. Neighbours merge if nothing else reads the value between them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,10 +13,21 @@ PrivateProducer = Callable[[Tensor], Node | None]
 Edits = dict[Node, Node | None]
 
 
-def fuse(graph: Graph) -> Graph:
+def simplify(graph: Graph) -> Graph:
+    graph = _without_unread_calls(graph)
     for fusion in (_fuse_clamp, _fuse_transpose):
         graph = _apply(fusion, graph)
     return graph
+
+
+def _without_unread_calls(graph: Graph) -> Graph:
+    """Drop the calls that no output needs: XNNPACK aborts when it finds a chain of them."""
+    needed, kept = set(graph.outputs), []
+    for call in reversed(graph.nodes):
+        if not needed.isdisjoint(call.outputs):
+            kept.append(call)
+            needed.update(call.inputs)
+    return Graph(graph.inputs, kept[::-1], graph.outputs)
 
 
 def _apply(fusion: Callable[[Node, PrivateProducer], Edits], graph: Graph) -> Graph:

@@ -1,12 +1,10 @@
 """Rules for pooling and resizing.
 
-XNNPACK's pooling kernels drop NaN on x86, and its depthwise convolutions do not. So a sum over a
-window is a convolution, and the other kinds add one that is NaN where theirs should be.
+XNNPACK's pooling kernels drop NaN on x86, so each rule here has a way to bring it back.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,13 +16,12 @@ from xnnc.ir.dtypes import INT32
 from xnnc.ir.graph import Tensor, constant, emit_many
 from xnnc.ir.ops.nn import Pads
 from xnnc.xnn_target.calls import Bounds, binary, convert, define, fixed, nan_marks, unary
-from xnnc.xnn_target.convolution import convolve
+from xnnc.xnn_target.convolution import DEPTHWISE_AREAS, convolve
 from xnnc.xnn_target.matrix import bias_or_zeros
 from xnnc.xnn_target.movement import pad, transpose
 from xnnc.xnn_target.reduction import reduce
 from xnnc.xnn_target.windows import Axis, Window, channels_of, on_image
 
-_LARGEST_DEPTHWISE_WINDOW = 25  # Beyond it, XNNPACK convolves one channel at a time.
 _LONGEST_RESIZED_AXIS = 2**24 - 1
 
 _RESIZE_FLAGS = {
@@ -48,24 +45,75 @@ def pool(
         return on_image(x, partial(_max_pool, window=plane, is_bounded=_is_bounded(x)))
     if tuple(window) == x.shape[1:-1] and not any(plane.padding):
         return reduce(x, kind=kind, axes=tuple(range(1, x.rank - 1)))
-    if kind == "mean" and any(plane.padding):
-        return on_image(x, partial(_average_pool, window=plane))
-    return on_image(x, partial(_window_sums, window=plane, kind=kind))
+    return on_image(x, partial(_sum_pool if kind == "sum" else _mean_pool, window=plane))
 
 
-def _window_sums(
+def _convolves(image: Tensor, window: Window) -> bool:
+    """Say whether a depthwise convolution, which is faster and passes NaN, fits the window."""
+    return window.area in DEPTHWISE_AREAS and dims.is_static(image.shape[3])
+
+
+def _weighted_sums(
     image: Tensor,
     window: Window,
-    kind: str,
+    weight: float,
     bounds: Bounds = Bounds(),  # noqa: B008  It is immutable.
 ) -> Tensor:
-    """Return the sum or mean of each window, with padding counted as zeros."""
-    if window.area > _LARGEST_DEPTHWISE_WINDOW and min(window.size) > 1:
-        rows = _window_sums(image, Window(rows=window.rows), kind)
-        return _window_sums(rows, Window(columns=window.columns), kind, bounds)
-    channels, weight = channels_of(image), 1 / window.area if kind == "mean" else 1
+    channels = channels_of(image)
     filters = constant(np.full((channels, *window.size, 1), weight, image.dtype))
     return convolve(image, filters, bias_or_zeros(None, filters), window, channels, bounds)
+
+
+def _padded(image: Tensor, window: Window, value: float) -> Tensor:
+    window.require_pixels(image)
+    pads = [(0, 0), *((axis.before, axis.after) for axis in window.axes), (0, 0)]
+    return pad(image, constant(value, image.dtype), pads=pads) if any(window.padding) else image
+
+
+def _sum_pool(image: Tensor, window: Window) -> Tensor:
+    if _convolves(image, window):
+        return _weighted_sums(image, window, 1)
+    return binary("multiply", _mean_pool(_padded(image, window, 0), window.unpadded), window.area)
+
+
+def _mean_pool(image: Tensor, window: Window) -> Tensor:
+    if _convolves(image, window) and not any(window.padding):
+        return _weighted_sums(image, window, 1 / window.area)
+    if window.dilations != (1, 1):
+        raise Unsupported(f"XNNPACK cannot average with dilations {list(window.dilations)}")
+    if _fits_in_padding(window):
+        raise Unsupported(f"a window of {list(window.size)} can lie wholly in the padding")
+    shape, rows = window.result_shape(image, channels_of(image)), window.rows
+    # XNNPACK has one table for the rows that reach the top padding, and one for the bottom.
+    top, bottom = (math.ceil(amount / rows.stride) for amount in (rows.before, rows.after))
+    if max(top, bottom) > 1 and dims.bounds(shape[1])[0] < top + bottom:
+        raise Unsupported(f"with height {image.shape[1]}, a window may be padded at both ends")
+    parameters = {name: value for name, value in window.parameters.items() if name != "dilation"}
+
+    def mean_times(factor: float) -> Tensor:
+        scaled = binary("multiply", image, factor)
+        return define("average_pooling_2d", [scaled], shape, **parameters, bounds=Bounds())
+
+    # In place of NaN both means are -infinity, whose difference is NaN again.
+    return binary("subtract", mean_times(0.5), mean_times(-0.5))
+
+
+def _fits_in_padding(window: Window) -> bool:
+    return any(max(axis.before, axis.after) >= axis.size for axis in window.axes)
+
+
+def _maxima(image: Tensor, window: Window, lowest: float) -> Tensor:
+    """Pool an image that has nothing below `lowest`, and no NaN that matters."""
+    if window.area == 1 or any(axis.stride > axis.size for axis in window.axes):
+        raise Unsupported(
+            f"XNNPACK needs a window of several elements, and no longer strides: "
+            f"not {list(window.size)} and {list(window.strides)}"
+        )
+    shape = window.result_shape(image, channels_of(image))
+    # XNNPACK pads by repeating a pixel, which is then not always one of the window's.
+    if window.dilations != (1, 1) or _fits_in_padding(window):
+        image, window = _padded(image, window, lowest), window.unpadded
+    return define("max_pooling_2d", [image], shape, **window.parameters, bounds=Bounds())
 
 
 def _is_bounded(x: Tensor) -> bool:
@@ -74,62 +122,19 @@ def _is_bounded(x: Tensor) -> bool:
     return bool(source and source.op == "clamp" and any(map(math.isfinite, source.attrs.values())))
 
 
-def _with_nans_of(result: Tensor, image: Tensor, window: Window, *, is_bounded: bool) -> Tensor:
-    """Make `result` NaN for each window that has a NaN, or whose mean is NaN if `is_bounded`."""
-    source = image if is_bounded else nan_marks(image)
-    return binary("add", result, _window_sums(source, window, "mean", Bounds(0, 0)))
+def _window_nan_marks(image: Tensor, window: Window, *, is_bounded: bool) -> Tensor:
+    """Return NaN for each window that has one, and else 0."""
+    if _convolves(image, window):
+        summands = image if is_bounded else nan_marks(image)
+        return _weighted_sums(summands, window, 1 / window.area, Bounds(0, 0))
+    # Where a minimum does not pass NaN it gives its second operand, which pooling keeps.
+    infinite_marks = binary("minimum", nan_marks(image), math.inf)
+    return binary("multiply", _maxima(infinite_marks, window, 0), 0)
 
 
 def _max_pool(image: Tensor, window: Window, *, is_bounded: bool) -> Tensor:
-    if window.area == 1 or any(axis.stride > axis.size for axis in window.axes):
-        raise Unsupported(
-            f"XNNPACK needs a window of several elements, and no longer strides: "
-            f"not {list(window.size)} and {list(window.strides)}"
-        )
-    padded, inner = image, window
-    # XNNPACK pads by repeating a pixel, which is then not always one of the window's.
-    if any(window.padding) and (
-        window.dilations != (1, 1) or any(max(a.before, a.after) >= a.size for a in window.axes)
-    ):
-        pads = [(0, 0), *((axis.before, axis.after) for axis in window.axes), (0, 0)]
-        padded = pad(image, constant(-math.inf, image.dtype), pads=pads)
-        inner = Window(*(replace(axis, before=0, after=0) for axis in window.axes))
-    maxima = define(
-        "max_pooling_2d",
-        [padded],
-        window.result_shape(image, image.shape[3]),
-        padding=inner.padding,
-        window=inner.size,
-        stride=inner.strides,
-        dilation=inner.dilations,
-        bounds=Bounds(),
-    )
-    return _with_nans_of(maxima, image, window, is_bounded=is_bounded)
-
-
-def _average_pool(image: Tensor, window: Window) -> Tensor:
-    if window.dilations != (1, 1):
-        raise Unsupported(
-            f"XNNPACK cannot average with dilations {list(window.dilations)} and pads"
-        )
-    if any(max(axis.before, axis.after) >= axis.size for axis in window.axes):
-        raise Unsupported(f"a window of {list(window.size)} can lie wholly in the padding")
-    shape, rows = window.result_shape(image, image.shape[3]), window.rows
-    # XNNPACK has one table for the rows that reach the top padding, and one for the bottom.
-    top, bottom = (math.ceil(amount / rows.stride) for amount in (rows.before, rows.after))
-    if max(top, bottom) > 1 and dims.bounds(shape[1])[0] < top + bottom:
-        raise Unsupported(f"with height {image.shape[1]}, a window may be padded at both ends")
-    means = define(
-        "average_pooling_2d",
-        [image],
-        shape,
-        padding=window.padding,
-        window=window.size,
-        stride=window.strides,
-        bounds=Bounds(),
-    )
-    # Infinities of both signs make a mean NaN too.
-    return _with_nans_of(means, image, window, is_bounded=True)
+    maxima = _maxima(image, window, -math.inf)
+    return binary("add", maxima, _window_nan_marks(image, window, is_bounded=is_bounded))
 
 
 def _tiles(size: tuple[int, int]) -> Window:
@@ -153,8 +158,8 @@ def argmax_pool(x: Tensor, *, window: tuple[int, int]) -> tuple[Tensor, Tensor]:
     position = binary(
         "subtract", binary("multiply", index, rows), binary("multiply", row, tiles.area - 1)
     )
-    maxima = _with_nans_of(flip(maxima), x, tiles, is_bounded=_is_bounded(x))
-    return maxima, convert(position, INT32)
+    marks = _window_nan_marks(x, tiles, is_bounded=_is_bounded(x))
+    return binary("add", flip(maxima), marks), convert(position, INT32)
 
 
 def unpool(values: Tensor, positions: Tensor, *, window: tuple[int, int]) -> Tensor:

@@ -10,7 +10,7 @@ from xnnc.ir.dtypes import FLOAT16, FLOAT32, INT32
 from xnnc.ir.graph import Graph, Node, SourceNode, Tensor
 from xnnc.ir.weights import Weights
 from xnnc.xnn_target.calls import Sizes, UnaryParams, sizes_or_zero
-from xnnc.xnn_target.fusion import fuse
+from xnnc.xnn_target.fusion import simplify
 from xnnc.xnn_target.rules import plan
 
 _DATATYPES = {
@@ -27,7 +27,7 @@ def emit_region(name: str, region: Graph, weights: Weights, sources: Sequence[So
 
     External ids number the region's inputs, and then its outputs.
     """
-    graph = fuse(Graph(region.inputs, _calls_of(region), region.outputs))
+    graph = simplify(Graph(region.inputs, _calls_of(region), region.outputs))
     printer = _Printer(graph, weights)
     for tensor in graph.inputs:
         printer.value(tensor)
@@ -70,6 +70,11 @@ def _broadcast_at_run_time(graph: Graph) -> set[Tensor]:
     }
 
 
+def _unread(graph: Graph) -> set[Tensor]:
+    """Return the results that nothing reads. XNNPACK has no memory for one unless it persists."""
+    return {tensor for call in graph.nodes for tensor in call.outputs if tensor not in graph.users}
+
+
 def _spell(value: Any) -> str:
     """Spell an attribute of a call as one or more C arguments."""
     match value:
@@ -98,8 +103,9 @@ class _Printer:
         self.ids: dict[Tensor, str] = {}
         self._weights = weights
         self._external = {tensor: i for i, tensor in enumerate((*graph.inputs, *graph.outputs))}
+        persistent = _broadcast_at_run_time(graph) | _unread(graph)
         self._flags = {
-            **dict.fromkeys(_broadcast_at_run_time(graph), "XNN_VALUE_FLAG_PERSISTENT"),
+            **dict.fromkeys(persistent, "XNN_VALUE_FLAG_PERSISTENT"),
             **dict.fromkeys(graph.inputs, "XNN_VALUE_FLAG_EXTERNAL_INPUT"),
             **dict.fromkeys(graph.outputs, "XNN_VALUE_FLAG_EXTERNAL_OUTPUT"),
         }

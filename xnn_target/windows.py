@@ -1,7 +1,7 @@
 """Sliding windows in the only form that XNNPACK has: two axes, and fixed padding."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from xnnc.core.errors import Unsupported
@@ -71,15 +71,31 @@ class Window:
         return self.rows.before, self.columns.after, self.rows.after, self.columns.before
 
     @property
+    def parameters(self) -> dict[str, tuple[int, ...]]:
+        return {
+            "padding": self.padding,
+            "window": self.size,
+            "stride": self.strides,
+            "dilation": self.dilations,
+        }
+
+    @property
     def area(self) -> int:
         return self.rows.size * self.columns.size
 
-    def result_shape(self, image: Tensor, channels: Dim) -> Shape:
-        batch, height, width, _ = image.shape
-        for axis, length in zip(self.axes, (height, width), strict=True):
+    @property
+    def unpadded(self) -> "Window":
+        return Window(*(replace(axis, before=0, after=0) for axis in self.axes))
+
+    def require_pixels(self, image: Tensor) -> None:
+        for axis, length in zip(self.axes, image.shape[1:3], strict=True):
             # With less padding than this, the model's own check has ruled out an empty axis.
             if axis.before + axis.after >= axis.span and dims.bounds(length)[0] < 1:
                 raise Unsupported(f"length {length} may be 0, and XNNPACK cannot pad an empty axis")
+
+    def result_shape(self, image: Tensor, channels: Dim) -> Shape:
+        self.require_pixels(image)
+        batch, height, width, _ = image.shape
         return batch, self.rows.count(height), self.columns.count(width), channels
 
 
