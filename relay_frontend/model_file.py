@@ -62,10 +62,6 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     version = opsets.get("", NEWEST_OPSET)
     if version > NEWEST_OPSET:
         raise Error(f"opset {version} is newer than {NEWEST_OPSET}, the newest that xnnc knows")
-    if version < OLDEST_OPSET:
-        raise Error(
-            f"opset {version} is older than {OLDEST_OPSET}; upgrade it with onnx.version_converter"
-        )
     return opsets
 
 

@@ -13,6 +13,7 @@ from xnnc.core.errors import Unsupported
 from xnnc.ir.graph import Tensor
 from xnnc.relay_frontend.arguments import Converter, Value
 from xnnc.relay_frontend.converters import CONVERTERS, REFUSED
+from xnnc.relay_frontend.model_file import OLDEST_OPSET
 
 _Option = defs.OpSchema.FormalParameterOption
 
@@ -142,6 +143,11 @@ def _find_operator(domain: str, op: str, opset: int) -> Operator:
     if schema is None and not domain:
         where = f"opset {opset}" if defs.has(op) else "ONNX"
         raise Unsupported(f"there is no such operator in {where}")
+    if schema and not domain and opset < OLDEST_OPSET:
+        if schema.since_version != defs.get_schema(op, OLDEST_OPSET).since_version:
+            raise Unsupported(
+                f"opset {opset} is older than {OLDEST_OPSET}; upgrade it with onnx.version_converter"
+            )
     row = CONVERTERS.get(name)
     if isinstance(row, dict):
         row = row.get(max((since for since in row if since <= opset), default=0))

@@ -5,7 +5,9 @@ An operator outside the default domain is listed as "domain.Name".
 
 from xnnc.relay_frontend.arguments import Table
 from xnnc.relay_frontend.converters import (
+    attention,
     casts,
+    control,
     convolution,
     creation,
     elementwise,
@@ -13,8 +15,15 @@ from xnnc.relay_frontend.converters import (
     linear,
     normalization,
     pooling,
+    quantization,
+    recurrent,
     reduction,
+    resize,
+    sampling,
+    selection,
+    sequences,
     shapes,
+    signal,
 )
 
 FAMILIES: dict[str, Table] = {
@@ -28,6 +37,15 @@ FAMILIES: dict[str, Table] = {
     "Convolution": convolution.CONVERTERS,
     "Pooling": pooling.CONVERTERS,
     "Normalization": normalization.CONVERTERS,
+    "Attention": attention.CONVERTERS,
+    "Recurrent": recurrent.CONVERTERS,
+    "Resizing": resize.CONVERTERS,
+    "Sampling": sampling.CONVERTERS,
+    "Selection": selection.CONVERTERS,
+    "Signal": signal.CONVERTERS,
+    "Quantization": quantization.CONVERTERS,
+    "Control flow": control.CONVERTERS,
+    "Sequences": sequences.CONVERTERS,
 }
 
 CONVERTERS: Table = {name: row for family in FAMILIES.values() for name, row in family.items()}

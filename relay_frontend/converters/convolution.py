@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
-from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Tensor
 from xnnc.relay_frontend.arguments import Table, dims_of, known_ints
 from xnnc.relay_frontend.converters.indexing import linear_index, scatter_rows
@@ -93,14 +92,12 @@ def col2im(
     """Add every tap of every block into a padded image, then crop it."""
     lengths = tuple(dims_of(image_shape))
     window = Window.of(lengths, known_ints(block_shape, "block_shape"), strides, dilations, pads)
-    rank, taps = len(lengths), dims.product(window.sizes)
+    taps = dims.product(window.sizes)
     batch, rows, blocks = x.shape
     ops.same_dim(blocks, dims.product(window.counts), "the numbers of blocks in input and image")
     coordinates, padded = [], []
     for axis, (before, after) in enumerate(window.pads):
-        shape: list[Dim] = [1] * 2 * rank
-        shape[axis], shape[rank + axis] = window.sizes[axis], window.counts[axis]
-        coordinates.append(ops.view(ops.transpose(window.taps(axis), (1, 0)), shape) + before)
+        coordinates.append(window.grid(axis) + before)
         padded.append(before + lengths[axis] + after)
     planes = batch * (rows // taps)
     updates = ops.transpose(ops.reshape(x, (planes, taps * blocks)), (1, 0))

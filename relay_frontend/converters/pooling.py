@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xnnc.ir import dims, ops
-from xnnc.ir.dtypes import FLOATS
+from xnnc.ir.dtypes import FLOATS, INT64
 from xnnc.ir.graph import Tensor, constant
-from xnnc.relay_frontend.arguments import Table, along, clip, dims_of, widen
+from xnnc.ir.ops import image
+from xnnc.relay_frontend.arguments import Table, clip, dims_of, positions, widen
 from xnnc.relay_frontend.converters.indexing import linear_index, scatter_rows
 from xnnc.relay_frontend.converters.windows import Window, channels_first, channels_last
 
@@ -85,10 +86,32 @@ def max_pool(
 ) -> Tensor | tuple[Tensor, Tensor]:
     window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     window = _rounded(window, ceil_mode, auto_pad)
-    values = _pool(x, "max", window)
     if outputs == 1:
-        return values
+        return _pool(x, "max", window)
+    if _is_tiling(window) and not storage_order:
+        tile = window.sizes
+        values, places = image.argmax_pool(channels_last(x), window=tile)
+        return channels_first(values), _indices_of(places, tile, window.lengths)
+    values = _pool(x, "max", window)
     return values, _with_planes(_find_maxima(x, values, window), window.lengths, storage_order)
+
+
+def _is_tiling(window: Window) -> bool:
+    """Say whether the windows are side by side on an image, with no padding or gaps."""
+    plain = window.pads == ((0, 0), (0, 0)) and window.dilations == (1, 1)
+    return plain and window.strides == window.sizes and 0 not in window.counts
+
+
+def _indices_of(places: Tensor, tile: Sequence[int], lengths: dims.Shape) -> Tensor:
+    """Turn `argmax_pool`'s positions into ONNX's, as one node that MaxUnpool can see through."""
+
+    def definition(within: Tensor) -> Tensor:
+        within = ops.cast(channels_first(within), INT64)
+        row = positions(within, 2) * tile[0] + within % tile[0]
+        column = positions(within, 3) * tile[1] + within / tile[0]
+        return _with_planes(linear_index([row, column], lengths), lengths, column_major=False)
+
+    return ops.composite("pool_indices", [places], definition, tile=tile, lengths=lengths)[0]
 
 
 def _find_maxima(x: Tensor, maxima: Tensor, window: Window) -> Tensor:
@@ -119,7 +142,7 @@ def _with_planes(index: Tensor, lengths: dims.Shape, column_major: int) -> Tenso
             coordinates.append(index % length)
             index /= length
         index = linear_index(coordinates, lengths[::-1])
-    batch, channels = (along(ops.iota(index.shape[axis]), axis, index.rank) for axis in (0, 1))
+    batch, channels = positions(index, 0), positions(index, 1)
     return linear_index([batch, channels, index], [*index.shape[:2], dims.product(lengths)])
 
 
@@ -135,14 +158,20 @@ def max_unpool(
     window = Window.of(x.shape[2:], kernel_shape, strides, None, pads)
     axes = zip(window.lengths, window.strides, window.sizes, window.pads, strict=True)
     lengths = [(n - 1) * stride + size - pad[0] - pad[1] for n, stride, size, pad in axes]
-    shape = (*x.shape[:2], *lengths)
+    shape = (*x.shape[:2], *lengths) if output_shape is None else tuple(dims_of(output_shape))
+    source = indices.producer
+    if source and source.op == "pool_indices" and indices.shape == x.shape:
+        if shape == (*x.shape[:2], *source.attrs["lengths"]):
+            tiles = image.unpool(channels_last(x), source.inputs[0], window=source.attrs["tile"])
+            rest = [
+                (0, want - have) for want, have in zip(shape[2:], tiles.shape[1:3], strict=True)
+            ]
+            return channels_first(
+                ops.pad(tiles, constant(0, x.dtype), pads=[(0, 0), *rest, (0, 0)])
+            )
     size = dims.product(shape)
     rows = ops.check_index(ops.reshape(indices, x.shape), length=size)
-    result = ops.view(scatter_rows(ops.full((size, 1), 0, x.dtype), rows, x), shape)
-    if output_shape is None:
-        return result
-    growth = [(0, want - have) for want, have in zip(dims_of(output_shape), shape, strict=True)]
-    return ops.crop_or_pad(result, constant(0, x.dtype), growth)
+    return ops.view(scatter_rows(ops.full((size, 1), 0, x.dtype), rows, x), shape)
 
 
 def _over_space(x: Tensor, kind: str) -> Tensor:

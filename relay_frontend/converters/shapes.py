@@ -118,7 +118,7 @@ def split(
     return cut(x, axis, [end - start for start, end in itertools.pairwise([*ends, length])])
 
 
-def _axes_in_order(axes: Ints | None, count: int, rank: int) -> list[int]:
+def axes_in_order(axes: Ints | None, count: int, rank: int) -> list[int]:
     chosen = list(range(count)) if axes is None else known_ints(axes, "axes")
     ops.axes_of(chosen, rank)
     if len(chosen) != count:
@@ -134,7 +134,7 @@ def slice_(
     at: list[Dim] = [0] * x.rank
     by: list[Dim] = [1] * x.rank
     shape = list(x.shape)
-    chosen = _axes_in_order(axes, len(firsts), x.rank)
+    chosen = axes_in_order(axes, len(firsts), x.rank)
     for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
         at[axis], by[axis], shape[axis] = _slice_axis(x.shape[axis], start, end, step)
     return ops.strided_slice(x, at, by, tuple(shape))
@@ -177,7 +177,7 @@ def pad(
     half = x.rank if axes is None else len(amounts) // 2
     if len(amounts) != 2 * half:
         raise Unsupported(f"{len(amounts)} pads do not fit {x}")
-    chosen = _axes_in_order(axes, half, x.rank)
+    chosen = axes_in_order(axes, half, x.rank)
     by_axis = dict(zip(chosen, zip(amounts[:half], amounts[half:], strict=True), strict=True))
     pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
     has_value = isinstance(value, Tensor) and value.size != 0
@@ -210,7 +210,7 @@ def _extend(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tensor:
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
     sizes = dims_of(shape)
     pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
-    for axis, size in zip(_axes_in_order(axes, len(sizes), x.rank), sizes, strict=True):
+    for axis, size in zip(axes_in_order(axes, len(sizes), x.rank), sizes, strict=True):
         growth = size - x.shape[axis]
         before = dims.maximum(growth, 0) // 2 - dims.maximum(-growth, 0) // 2
         pairs[axis] = (before, growth - before)

@@ -6,11 +6,11 @@ Calling an operator of `xnnc.ir.ops` inside `with tracing() as nodes` appends to
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from xnnc.ir.dims import Dim, Shape, Sym
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Type: TypeAlias = tuple[Shape, DType]
+_T = TypeVar("_T")
 
 MAX_ELEMENTS = 2**40
 # A folded result may outgrow its inputs up to this many elements; past it, it is computed at run
@@ -185,27 +186,31 @@ class Model:
 
 _trace: ContextVar[list[Node]] = ContextVar("trace")
 _sources: ContextVar[tuple[int, ...]] = ContextVar("sources", default=())
+_fold_limit: ContextVar[int] = ContextVar("fold_limit", default=FOLD_GROWTH_LIMIT)
 
 
 @contextmanager
-def tracing() -> Iterator[list[Node]]:
+def _setting(variable: ContextVar[_T], value: _T) -> Iterator[_T]:
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
+
+
+def tracing() -> AbstractContextManager[list[Node]]:
     """Collect the nodes that are built inside the block."""
-    nodes: list[Node] = []
-    token = _trace.set(nodes)
-    try:
-        yield nodes
-    finally:
-        _trace.reset(token)
+    return _setting(_trace, [])
 
 
-@contextmanager
-def origin(sources: Iterable[int]) -> Iterator[None]:
+def origin(sources: Iterable[int]) -> AbstractContextManager[object]:
     """Attribute the nodes that are built inside the block to these source nodes."""
-    token = _sources.set(tuple(dict.fromkeys(sources)))
-    try:
-        yield
-    finally:
-        _sources.reset(token)
+    return _setting(_sources, tuple(dict.fromkeys(sources)))
+
+
+def folding_up_to(elements: int) -> AbstractContextManager[object]:
+    """Fold bigger results than usual inside the block: for tables that are costly to compute."""
+    return _setting(_fold_limit, elements)
 
 
 def parameter(shape: Iterable[Dim], dtype: Any) -> Tensor:
@@ -284,7 +289,7 @@ def emit(
             return constant(np.empty(shape, dtype))
         known = all(t.is_constant or (moves and t.data is not None) for t in inputs)
         if fold and known and not dims.symbols(*dims_in(attrs.values())):
-            if size <= max(FOLD_GROWTH_LIMIT, sum(t.array.size for t in inputs)):
+            if size <= max(_fold_limit.get(), sum(t.array.size for t in inputs)):
                 with np.errstate(all="ignore"):
                     data = np.asarray(fold(*(t.array for t in inputs)))
                 return constant(data.reshape(shape), dtype)

@@ -1,0 +1,154 @@
+"""If, Loop and Scan."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+from xnnc.core.errors import Unsupported
+from xnnc.ir import dims, ops
+from xnnc.ir.dims import Dim
+from xnnc.ir.dtypes import INT64
+from xnnc.ir.graph import Tensor, constant
+from xnnc.relay_frontend.arguments import Body, Table, Value, dim_of, known, known_int, scalar
+from xnnc.relay_frontend.converters.reduction import flip
+from xnnc.relay_frontend.converters.sequences import MAX_SEQUENCE, concat_from_sequence
+
+
+def _tensors(values: Sequence[Value]) -> list[Tensor]:
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if len(tensors) < len(values):
+        raise Unsupported("a sequence or an empty optional cannot be scanned or carried here")
+    return tensors
+
+
+def if_(condition: Tensor, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
+    if condition.is_constant:
+        return tuple(then_branch() if scalar(condition).scalar else else_branch())
+    layouts: list[list[Value]] = []
+
+    def flattened(branch: Body) -> list[Tensor]:
+        layouts.append(values := branch())
+        lists = ([v] if isinstance(v, Tensor) else v or [] for v in values)
+        return [tensor for tensors in lists for tensor in tensors]
+
+    results = iter(
+        ops.branch(condition, lambda: flattened(then_branch), lambda: flattened(else_branch))
+    )
+    kinds = [[len(v) if isinstance(v, list) else type(v) for v in values] for values in layouts]
+    if kinds[0] != kinds[1]:
+        known(condition, "a condition that chooses between sequences or optionals")
+    return tuple(
+        next(results) if isinstance(v, Tensor) else v and [next(results) for _ in v]
+        for v in layouts[0]
+    )
+
+
+class _MayStopEarly(Exception):
+    pass
+
+
+def _always(condition: Tensor | None) -> bool:
+    return condition is None or bool(condition.scalar)
+
+
+def loop(
+    limit: Tensor | None = None, condition: Tensor | None = None, *state: Value, body: Body
+) -> tuple[Value, ...]:
+    if not all(isinstance(value, Tensor) for value in state):
+        return _unroll(limit, condition, state, body)
+    trips: Dim = dims.LONGEST_AXIS
+    if limit is not None:
+        trips = dims.minimum(dim_of(limit, -(2**63), 2**63 - 1), trips)
+
+    def step(iteration: Dim, *carried: Tensor) -> list[Tensor]:
+        # Whenever the body runs, the condition that it is handed is true.
+        go_on, *results = _tensors(body(constant(iteration, INT64), constant(True), *carried))
+        return [scalar(go_on), *results]
+
+    def counted_step(iteration: Dim, *carried: Tensor) -> list[Tensor]:
+        go_on, *results = step(iteration, *carried)
+        if not _always(go_on):
+            raise _MayStopEarly
+        return results
+
+    if _always(condition) and trips != dims.LONGEST_AXIS:
+        with suppress(_MayStopEarly):
+            return ops.loop(trips, _tensors(state), counted_step)
+    start = [constant(True) if condition is None else scalar(condition), *_tensors(state)]
+    return ops.loop(trips, start, lambda i, _, *carried: step(i, *carried), conditional=True)[1:]
+
+
+def _unroll(
+    limit: Tensor | None, condition: Tensor | None, state: Sequence[Value], body: Body
+) -> tuple[Value, ...]:
+    """Repeat the body's nodes, so that a carried sequence has a known length at every step."""
+    what = "the trip count of a loop that carries a sequence"
+    trips = math.inf if limit is None else known_int(limit, what)
+    scans: list[list[Tensor]] = []
+    while len(scans) < trips and (condition is None or known(condition, what).all()):
+        if len(scans) == MAX_SEQUENCE:
+            raise Unsupported(f"{what} is over the limit of {MAX_SEQUENCE}")
+        condition, *results = body(constant(len(scans), INT64), constant(True), *state)
+        state = results[: len(state)]
+        scans.append(_tensors(results[len(state) :]))
+    columns = zip(*scans, strict=True)
+    return *state, *(concat_from_sequence(list(column), axis=0, new_axis=1) for column in columns)
+
+
+def scan(
+    *inputs: Tensor,
+    body: Body,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] | None = None,
+    scan_input_directions: Sequence[int] | None = None,
+    scan_output_axes: Sequence[int] | None = None,
+    scan_output_directions: Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
+    if not 0 < num_scan_inputs <= len(inputs):
+        raise Unsupported(f"cannot scan {num_scan_inputs} of {len(inputs)} inputs")
+    state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    zeros = [0] * len(scanned)
+    sources = list(
+        zip(scanned, scan_input_axes or zeros, scan_input_directions or zeros, strict=True)
+    )
+    length, *others = (x.shape[ops.axis_of(axis, x.rank)] for x, axis, _ in sources)
+    for other in others:
+        length = ops.same_dim(length, other, "the lengths of the scanned inputs")
+
+    def step(iteration: Dim, *carried: Tensor) -> list[Tensor]:
+        slices = [
+            ops.squeeze(ops.narrow(x, axis, length - 1 - iteration if back else iteration, 1), axis)
+            for x, axis, back in sources
+        ]
+        return _tensors(body(*carried, *slices))
+
+    results = ops.loop(length, state, step)
+    stacks = results[len(state) :]
+    zeros = [0] * len(stacks)
+    targets = zip(stacks, scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
+    placed = (ops.move_axis(flip(y, 0) if back else y, 0, axis) for y, axis, back in targets)
+    return *results[: len(state)], *placed
+
+
+def scan_8(
+    lengths: Tensor | None,
+    *inputs: Tensor,
+    body: Body,
+    num_scan_inputs: int,
+    directions: Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
+    """In opset 8, every input and output has a batch axis first."""
+    if lengths is not None:
+        raise Unsupported("sequence_lens is not supported")
+
+    def one_sequence(*items: Tensor) -> list[Tensor]:
+        return list(
+            scan(
+                *items, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+            )
+        )
+
+    return scan(*inputs, body=one_sequence, num_scan_inputs=len(inputs))
+
+
+CONVERTERS: Table = {"If": if_, "Loop": loop, "Scan": {8: scan_8, 9: scan}}

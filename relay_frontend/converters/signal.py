@@ -1,0 +1,156 @@
+"""Fourier transforms and mel filters. A complex number is a last axis of length 2."""
+
+import math
+
+from xnnc.core.errors import Unsupported
+from xnnc.ir import dims, ops
+from xnnc.ir.dims import Dim
+from xnnc.ir.dtypes import FLOAT64, INT64
+from xnnc.ir.graph import DType, Tensor, constant, folding_up_to
+from xnnc.relay_frontend.arguments import (
+    Table,
+    along,
+    dim_of,
+    known_int,
+    number,
+    positions,
+    scalar,
+    widen,
+)
+from xnnc.relay_frontend.tensors import dtype_of
+
+# Up to this length a transform is one matrix product. Longer ones are factored.
+_LONGEST_MATRIX = 1024
+
+
+def _rotations(rows: Dim, columns: Dim, period: Dim, sign: int, dtype: DType) -> Tensor:
+    """Return [rows, 2, columns, 2]: the real matrices for exp(sign 2 pi i row column / period)."""
+    with folding_up_to(4 * _LONGEST_MATRIX**2):
+        part, result = along(ops.iota(2), 1, 4), along(ops.iota(2), 3, 4)
+        turns = along(ops.iota(rows), 0, 4) * along(ops.iota(columns), 2, 4) * sign
+        # Each entry is a cosine some quarter turns on. Folding it to a sine makes zeros exact.
+        quarters = (4 * turns + (part - result) * period) % (4 * period)
+        from_zero = ops.apply("abs", quarters - 2 * period) - period
+        angle = ops.cast(from_zero, FLOAT64) * (math.pi / 2) / number(period, FLOAT64)
+        return ops.cast(ops.apply("sin", angle), dtype)
+
+
+def _with_length(x: Tensor, length: Dim) -> Tensor:
+    """Cut the signal axis of [..., signal, parts], or extend it with zeros."""
+    pads = [(0, length - x.shape[-2] if axis == x.rank - 2 else 0) for axis in range(x.rank)]
+    return ops.view(
+        ops.crop_or_pad(x, constant(0, x.dtype), pads), (*x.shape[:-2], length, x.shape[-1])
+    )
+
+
+def _transform(x: Tensor, length: Dim, bins: Dim, sign: int) -> Tensor:
+    """Return the first `bins` of the transform of [..., signal, parts], without scaling."""
+    batch, parts = x.shape[:-2], x.shape[-1]
+    if parts not in (1, 2):
+        raise Unsupported(f"the last axis of {x} must be 1 for real or 2 for complex")
+    x = _with_length(x, length)
+    if isinstance(length, int) and length > _LONGEST_MATRIX:
+        factor = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
+        if factor > 1:
+            return ops.narrow(_cooley_tukey(x, factor, length // factor, sign), -2, 0, bins)
+    matrix = ops.narrow(_rotations(length, bins, length, sign, x.dtype), 1, 0, parts)
+    flat = ops.view(x, (dims.product(batch), length * parts))
+    return ops.view(
+        ops.matmul(flat, ops.view(matrix, (length * parts, bins * 2))), (*batch, bins, 2)
+    )
+
+
+def _cooley_tukey(x: Tensor, a: int, b: int, sign: int) -> Tensor:
+    batch = x.shape[:-2]
+    columns = ops.move_axis(ops.view(x, (*batch, a, b, x.shape[-1])), -3, -2)
+    spectra = ops.unsqueeze(_transform(columns, a, a, sign), -1)
+    twiddles = ops.move_axis(_rotations(b, a, a * b, sign, x.dtype), 1, 2)
+    turned = ops.squeeze(ops.reduce(spectra * twiddles, kind="sum", axes=[-2]), -2)
+    result = _transform(ops.move_axis(turned, -3, -2), b, b, sign)
+    return ops.view(ops.move_axis(result, -3, -2), (*batch, a * b, 2))
+
+
+def dft(
+    x: Tensor,
+    dft_length: Tensor | None = None,
+    axis: Tensor | int | None = None,
+    *,
+    inverse: int,
+    onesided: int,
+) -> Tensor:
+    signal_axis = ops.axis_of(-2 if axis is None else known_int(axis, "the axis"), x.rank)
+    if signal_axis == x.rank - 1:
+        raise Unsupported("the last axis holds real and imaginary parts, not the signal")
+    # A direct sum loses more digits than a fast transform would; float64 has them to spare.
+    signal = ops.cast(ops.move_axis(x, signal_axis, -2), FLOAT64)
+    length = 2 * (signal.shape[-2] - 1) if inverse and onesided else signal.shape[-2]
+    length = length if dft_length is None else dim_of(dft_length, 1)
+    if not inverse:
+        result = _transform(signal, length, length // 2 + 1 if onesided else length, -1)
+    elif onesided:  # Each bin but the first and the middle one stands for its mirror image too.
+        half = _with_length(signal, length // 2 + 1)
+        alone = ops.apply("equal", positions(half, -2) * 2 % length, 0)
+        result = ops.narrow(
+            _transform(ops.where(alone, half, half * 2), length, length, 1), -1, 0, 1
+        )
+    else:
+        result = _transform(signal, length, length, 1)
+    result = result / number(length, FLOAT64) if inverse else result
+    return ops.move_axis(ops.cast(result, x.dtype), -2, signal_axis)
+
+
+def stft(
+    x: Tensor,
+    frame_step: Tensor,
+    window: Tensor | None = None,
+    frame_length: Tensor | None = None,
+    *,
+    onesided: int,
+) -> Tensor:
+    signal = widen(ops.unsqueeze(x, 2) if x.rank == 2 else x)
+    _, samples, _ = signal.shape
+    length = samples if frame_length is None else dim_of(frame_length, 1)
+    if window is not None:
+        length = (
+            window.size
+            if frame_length is None
+            else ops.same_dim(length, window.size, "the lengths of frame and window")
+        )
+    message = "a frame of {} does not fit a signal of {}"
+    ops.check(condition=1 - dims.less(samples, length), message=message, values=(length, samples))
+    step = dim_of(frame_step, 1)
+    starts = along(ops.iota((samples - length) // step + 1) * step, 0, 2)
+    frames = ops.take(signal, starts + ops.iota(length), axis=1)
+    if window is not None:
+        frames *= ops.view(widen(window), (length, 1))
+    return ops.cast(
+        _transform(frames, length, length // 2 + 1 if onesided else length, -1), x.dtype
+    )
+
+
+def mel_weight_matrix(
+    num_mel_bins: Tensor,
+    dft_length: Tensor,
+    sample_rate: Tensor,
+    lower_edge_hertz: Tensor,
+    upper_edge_hertz: Tensor,
+    *,
+    output_datatype: int,
+) -> Tensor:
+    """Make triangles whose corners are evenly spaced in mels, rounded down to whole bins."""
+    bands, length = dim_of(num_mel_bins), dim_of(dft_length)
+    rate, low, high = (
+        ops.cast(scalar(x), FLOAT64) for x in (sample_rate, lower_edge_hertz, upper_edge_hertz)
+    )
+    low, high = (ops.apply("log", hertz / 700 + 1) for hertz in (low, high))
+    mels = ops.cast(ops.iota(bands + 2), FLOAT64) * (high - low) / number(bands + 2, FLOAT64) + low
+    hertz = (ops.apply("exp", mels) - 1) * 700
+    corners = ops.cast(ops.cast(hertz * number(length + 1, FLOAT64) / rate, INT64), FLOAT64)
+    left, peak, right = (ops.narrow(corners, 0, offset, bands) for offset in range(3))
+    at = ops.cast(along(ops.iota(length // 2 + 1), 0, 2), FLOAT64)
+    slopes = ops.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
+    weights = ops.where(ops.apply("equal", at, peak), 1, ops.apply("maximum", slopes, 0))
+    return ops.cast(weights, dtype_of(output_datatype))
+
+
+CONVERTERS: Table = {"DFT": dft, "MelWeightMatrix": mel_weight_matrix, "STFT": stft}
