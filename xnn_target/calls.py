@@ -20,8 +20,11 @@ from xnnc.ir.graph import DType, Tensor, constant, emit_many
 class Bounds(NamedTuple):
     """The range that a call clamps its result to."""
 
-    low: float = -math.inf
-    high: float = math.inf
+    low: float
+    high: float
+
+
+UNBOUNDED = Bounds(-math.inf, math.inf)
 
 
 @dataclass(frozen=True)

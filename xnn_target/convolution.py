@@ -10,7 +10,7 @@ from xnnc.ir import dims
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Tensor, constant
 from xnnc.ir.ops.nn import Pads
-from xnnc.xnn_target.calls import Bounds, binary, define
+from xnnc.xnn_target.calls import UNBOUNDED, Bounds, binary, define
 from xnnc.xnn_target.matrix import GEMM_TILE_WIDTH, bias_or_zeros
 from xnnc.xnn_target.movement import strided_slice
 from xnnc.xnn_target.windows import Axis, Window, on_image
@@ -65,7 +65,7 @@ def convolve(
     bias: Tensor,
     window: Window,
     groups: int,
-    bounds: Bounds = Bounds(),  # noqa: B008  It is immutable.
+    bounds: Bounds = UNBOUNDED,
 ) -> Tensor:
     outputs, *_, depth = filters.array.shape
     shape = window.result_shape(image, outputs)
@@ -80,7 +80,7 @@ def convolve(
             bounds=bounds,
         )
     if window == Window():  # XNNPACK's kernel for this case drops NaN.
-        assert bounds == Bounds()
+        assert bounds == UNBOUNDED
         return binary("add", binary("multiply", image, constant(filters.array.ravel())), bias)
     if window.area < max(DEPTHWISE_AREAS) and window.area not in DEPTHWISE_AREAS:
         filters, window = _fill_depthwise_kernel(filters, window, image.shape[1])
@@ -130,7 +130,7 @@ def _deconvolve(
         dilation=window.dilations,
         groups=groups,
         group_channels=(depth, outputs // groups),
-        bounds=Bounds(),
+        bounds=UNBOUNDED,
     )
 
 

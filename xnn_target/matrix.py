@@ -4,7 +4,7 @@ import numpy as np
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir.graph import DType, Tensor, constant
-from xnnc.xnn_target.calls import Bounds, binary, broadcast_shape, define, fixed, reshape
+from xnnc.xnn_target.calls import UNBOUNDED, binary, broadcast_shape, define, fixed, reshape
 
 # With fewer output channels than the widest GEMM tile (AVX-512's), fully connected layers and
 # deconvolutions switch to an SSE kernel that turns NaN into -infinity.
@@ -24,7 +24,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     if packable and b.rank == 2 and b.shape[1] >= GEMM_TILE_WIDTH:
         weights = constant(b.array.T)
         operands = [a, weights, bias_or_zeros(bias, weights)]
-        return define("fully_connected", operands, shape, bounds=Bounds())
+        return define("fully_connected", operands, shape, bounds=UNBOUNDED)
     product = define("batch_matrix_multiply", [a, b], shape)
     return product if bias is None else binary("add", product, bias)
 

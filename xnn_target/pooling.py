@@ -15,7 +15,16 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT32
 from xnnc.ir.graph import Tensor, constant, emit_many
 from xnnc.ir.ops.nn import Pads
-from xnnc.xnn_target.calls import Bounds, binary, convert, define, fixed, nan_marks, unary
+from xnnc.xnn_target.calls import (
+    UNBOUNDED,
+    Bounds,
+    binary,
+    convert,
+    define,
+    fixed,
+    nan_marks,
+    unary,
+)
 from xnnc.xnn_target.convolution import DEPTHWISE_AREAS, convolve
 from xnnc.xnn_target.matrix import bias_or_zeros
 from xnnc.xnn_target.movement import pad, transpose
@@ -57,7 +66,7 @@ def _weighted_sums(
     image: Tensor,
     window: Window,
     weight: float,
-    bounds: Bounds = Bounds(),  # noqa: B008  It is immutable.
+    bounds: Bounds = UNBOUNDED,
 ) -> Tensor:
     channels = channels_of(image)
     filters = constant(np.full((channels, *window.size, 1), weight, image.dtype))
@@ -92,7 +101,7 @@ def _mean_pool(image: Tensor, window: Window) -> Tensor:
 
     def mean_times(factor: float) -> Tensor:
         scaled = binary("multiply", image, factor)
-        return define("average_pooling_2d", [scaled], shape, **parameters, bounds=Bounds())
+        return define("average_pooling_2d", [scaled], shape, **parameters, bounds=UNBOUNDED)
 
     # In place of NaN both means are -infinity, whose difference is NaN again.
     return binary("subtract", mean_times(0.5), mean_times(-0.5))
@@ -113,7 +122,7 @@ def _maxima(image: Tensor, window: Window, lowest: float) -> Tensor:
     # XNNPACK pads by repeating a pixel, which is then not always one of the window's.
     if window.dilations != (1, 1) or _fits_in_padding(window):
         image, window = _padded(image, window, lowest), window.unpadded
-    return define("max_pooling_2d", [image], shape, **window.parameters, bounds=Bounds())
+    return define("max_pooling_2d", [image], shape, **window.parameters, bounds=UNBOUNDED)
 
 
 def _is_bounded(x: Tensor) -> bool:
