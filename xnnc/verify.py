@@ -4,7 +4,7 @@ import bisect
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from xnnc.feeds import make_feeds
 from xnnc.loader import Array
 from xnnc.references import Comparison, Feeds, References
 from xnnc.relay_frontend import describe_nodes, read_model
+from xnnc.relay_frontend.model_file import name_of, names_read
 
 # These pass an index along unchanged, as their first input.
 _INDEX_MOVERS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -40,7 +41,7 @@ def verify(
     progress: Callable[[str], None] = lambda stage: None,
 ) -> Verdict:
     """Compare `library` with `model` on `feeds`, or on seeded inputs of `input_shapes`."""
-    proto = read_model(model)
+    proto = _read_whole_model(Path(model))
     with xnnc.load(library, threads) as loaded:
         report = loaded.report
         if difference := _interface_difference(proto.graph, report):
@@ -66,6 +67,15 @@ def verify(
         return Verdict(False, comparisons, search.first_departure())
     except Error as error:
         return Verdict(False, comparisons, f"the search for the first wrong node failed: {error}")
+
+
+def _read_whole_model(path: Path) -> onnx.ModelProto:
+    try:
+        model = read_model(path)
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (Error, OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise Error(f"{path}: {error}") from None
+    return model
 
 
 def _interface_difference(graph: onnx.GraphProto, report: Report) -> str | None:
@@ -113,15 +123,6 @@ def _index_ranges(graph: onnx.GraphProto) -> dict[str, range]:
     return {name: range(limit) for name, limit in limits.items()}
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """Yield the tensors that `node` reads, those read by its subgraphs included."""
-    yield from node.input
-    for attribute in node.attribute:
-        yield from (output.name for output in attribute.g.output)
-        for inner in attribute.g.node:
-            yield from _reads(inner)
-
-
 class _Search:
     """Compiles the model again, as the library was, with tensors from inside it as outputs."""
 
@@ -137,7 +138,7 @@ class _Search:
         self._model, self._report, self._feeds = model, report, feeds
         self._threads, self._progress = threads, progress
         nodes = model.graph.node
-        self._last_reader = {name: i for i, node in enumerate(nodes) for name in _reads(node)}
+        self._last_reader = {name: i for i, node in enumerate(nodes) for name in names_read(node)}
         self._last_reader |= {output.name: len(nodes) for output in model.graph.output}
         self._producer = {
             name: index
@@ -191,8 +192,8 @@ class _Search:
         return next((comparison for comparison in comparisons if not comparison.agrees), None)
 
     def _blame(self, index: int, mismatch: Comparison, condition: str) -> str:
-        node = describe_nodes(self._model)[index]
+        node = self._model.graph.node[index]
         return (
-            f"node {node.name!r} ({node.op}) is the first to depart{condition}: "
+            f"node {name_of(node)!r} ({node.op_type}) is the first to depart{condition}: "
             f"tensor {mismatch.name!r} has {mismatch.detail} against {mismatch.reference}"
         )

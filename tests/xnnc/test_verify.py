@@ -54,6 +54,16 @@ def test_agreement(cli, dense, tmp_path):
         assert "onnx.reference" not in err
 
 
+def test_external_weights(dense, tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(samples.dense(), path, save_as_external_data=True, location="w", size_threshold=0)
+    verdict = verify(path, dense)
+    assert (verdict.agrees, verdict.cause) == (True, None)
+    (tmp_path / "w").unlink()
+    with pytest.raises(xnnc.Error, match=r"model\.onnx: .*weight"):
+        verify(path, dense)
+
+
 def test_made_up_inputs_are_valid(lookup):
     assert check(lookup).agrees
     assert check(lookup, input_shapes={"ids": (50,)}).agrees
