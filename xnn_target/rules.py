@@ -4,13 +4,13 @@ A rule takes a node's inputs and attributes, and traces the calls that compute i
 raising `Unsupported`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
-from xnnc.ir.dims import Atom, Dim, Sym
+from xnnc.ir.dims import Dim, Sym
 from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import DType, Node, Tensor, as_tuple, origin, tracing
 from xnnc.xnn_target import calls, convolution, elementwise, matrix, movement, pooling, reduction
@@ -122,13 +122,21 @@ def refusal(node: Node) -> str | None:
     return result if isinstance(result, str) else None
 
 
-def region_key(node: Node) -> frozenset[Atom]:
+def region_key(node: Node) -> frozenset[Hashable]:
     """Return a value that the nodes of one region must agree on.
 
     Several of XNNPACK's operators fail on an empty tensor, and only a whole region can be skipped.
     Nodes with one key have empty results at the same time.
     """
-    return dims.symbols(*filter(_may_be_zero, node.outputs[0].shape))
+    lengths = filter(_may_be_zero, node.outputs[0].shape)
+    return frozenset(cause for length in lengths for cause in _causes_of_zero(length))
+
+
+def _causes_of_zero(dim: Dim) -> Iterable[Hashable]:
+    """Return the symbols of `dim` if it is 0 just when one of them is, and else `dim` itself."""
+    symbols = dims.symbols(dim)
+    vanishes = all(dims.substitute(dim, {symbol: 0}) == 0 for symbol in symbols)
+    return symbols if vanishes and dims.estimate(dim, typical=1) > 0 else [dim]
 
 
 def _may_be_zero(dim: Dim) -> bool:

@@ -65,9 +65,9 @@ def test_an_operand_is_not_overwritten_once_it_broadcasts():
         node("Tanh", "d", "e"),
         node("Neg", "e"),
     ]
-    proto = model(nodes, {"a": dynamic("n", 1), "b": dynamic(1, "m")})
-    sizes = [(32, 1), (2, 4)]
-    on_xnnpack(proto, *({"a": random(n, 1), "b": random(1, m)} for n, m in sizes))
+    proto = model(nodes, {"a": dynamic("n", "m", 1), "b": dynamic("m")})
+    sizes = [(32, 1), (2, 3)]
+    on_xnnpack(proto, *({"a": random(n, m, 1), "b": random(m)} for n, m in sizes))
 
 
 def test_one_branch_is_empty_and_another_is_not():
@@ -75,6 +75,19 @@ def test_one_branch_is_empty_and_another_is_not():
     proto = model(nodes, {"a": dynamic(2, "n"), "b": dynamic(2, "m")}, "y z")
     feeds = [{"a": random(2, n), "b": random(2, m)} for n, m in [(3, 4), (0, 2), (2, 0)]]
     on_xnnpack(proto, *feeds, reference=onnx_runtime)
+
+
+def test_lengths_of_the_same_symbols_are_not_empty_together():
+    nodes = [
+        node("Concat", "a b", "joined", axis=0),
+        node("MatMul", "a turned", "products"),
+        node("Softmax", "products", "y"),
+    ]
+    inputs = {"a": dynamic("n", 2), "b": dynamic("m", 2), "turned": dynamic(2, "m")}
+    feeds = [
+        {"a": random(n, 2), "b": random(m, 2), "turned": random(2, m)} for n, m in [(2, 3), (2, 0)]
+    ]
+    on_xnnpack(model(nodes, inputs, "y joined"), *feeds, reference=onnx_runtime)
 
 
 def test_a_sum_over_an_axis_that_may_be_empty_is_generated():
