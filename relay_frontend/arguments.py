@@ -24,6 +24,7 @@ Converter: TypeAlias = Callable[..., Any]
 Table: TypeAlias = dict[str, Converter | dict[int, Converter]]
 
 _T = TypeVar("_T")
+_MAX_LIST = 2**16
 
 
 class NotConstant(Unsupported):
@@ -80,9 +81,6 @@ def elements(x: Tensor) -> list[Tensor]:
         raise Unsupported(f"{x} is too long to be a list of sizes")
     flat = ops.reshape(x, [-1])
     return [scalar(ops.narrow(flat, 0, index, 1)) for index in range(x.size)]
-
-
-_MAX_LIST = 2**16
 
 
 def choose(name: str, value: Any, choices: Mapping[Any, _T]) -> _T:

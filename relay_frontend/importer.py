@@ -24,9 +24,9 @@ def import_onnx(model: str | os.PathLike[str] | onnx.ModelProto, options: Option
         return _import(model, None, options)
     if not isinstance(model, str | os.PathLike):
         raise Error(f"the model must be a path or a ModelProto, not {type(model).__name__}")
-    path = Path(model)
+    path, proto = Path(model), read_model(model)
     try:
-        return _import(read_model(path), path.parent, options)
+        return _import(proto, path.parent, options)
     except Error as error:
         error.args = (f"{path}: {error}",)
         raise

@@ -1,20 +1,24 @@
 """Opens an ONNX file, and says what is wrong with one that cannot be used."""
 
 import graphlib
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from xnnc.core.errors import Error
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 
+LFS_START = b"version https://git-lfs"
+
 # Files that people mistake for ONNX: an offset, the bytes there, and what that makes the file.
 _SIGNATURES = (
-    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"),
+    (0, LFS_START, "a Git LFS pointer; fetch the file with `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export it to ONNX"),
     (0, b"\x7fELF", "a compiled library"),
     (0, b"\x89HDF", "an HDF5 file; export it to ONNX"),
@@ -30,23 +34,21 @@ def identify(data: bytes) -> str | None:
     return next((what for at, start, what in _SIGNATURES if data.startswith(start, at)), None)
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     """Parse a file, leaving external weights where they are."""
     try:
-        data = path.read_bytes()
+        data = Path(path).read_bytes()
     except (OSError, ValueError) as error:
-        raise Error(f"cannot read the file: {getattr(error, 'strerror', error)}") from None
+        raise Error(f"{path}: cannot read the file: {getattr(error, 'strerror', error)}") from None
     if not data:
-        raise Error("the file is empty")
-    try:
-        model = onnx.ModelProto.FromString(data)
-    except DecodeError:
-        model = onnx.ModelProto()
-    if model.HasField("graph"):
-        return model
+        raise Error(f"{path}: the file is empty")
+    with suppress(DecodeError):
+        model = onnx.load_model_from_string(data)
+        if model.HasField("graph"):
+            return model
     if what := identify(data):
-        raise Error(f"not an ONNX model: it is {what}")
-    raise Error("not an ONNX model, or a truncated or damaged one")
+        raise Error(f"{path}: not an ONNX model: it is {what}")
+    raise Error(f"{path}: not an ONNX model, or a truncated or damaged one")
 
 
 def domain_of(name: str) -> str:
@@ -89,13 +91,13 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
         yield from (name for name in read + [v.name for v in graph.output] if name not in own)
 
 
-def check_order(nodes: Iterable[onnx.NodeProto]) -> None:
+def check_order(nodes: Iterable[onnx.NodeProto], given: Container[str]) -> None:
     """Refuse nodes that define a value twice, form a cycle, or come before their inputs."""
     nodes = list(nodes)
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
-            if name in producers:
+            if name in producers or name in given:
                 raise Error(f"the value {name!r} is defined twice")
             producers[name] = index
     needs = {

@@ -61,7 +61,8 @@ class Operator:
         for name, attribute in attributes.items():
             if name not in self._attributes:
                 raise Unsupported(f"has no attribute {name!r} in opset {self.opset}")
-            if attribute.type != int(expected := self._attributes[name].type):
+            expected: Any = self._attributes[name].type
+            if attribute.type != expected.value:
                 raise Unsupported(f"the attribute {name!r} must be of type {expected.name}")
         for name, formal in sorted(self._attributes.items()):
             if formal.required and name not in attributes:
@@ -115,7 +116,8 @@ class Operator:
             data = schema.get_context_dependent_function_with_opset_version(
                 version, call.SerializeToString(), types
             )
-        function = onnx.FunctionProto.FromString(data)
+        function = onnx.FunctionProto()
+        function.ParseFromString(data)
         if not function.node:
             raise Unsupported("ONNX does not define it for these inputs and attributes")
         return function
@@ -143,11 +145,13 @@ def _find_operator(domain: str, op: str, opset: int) -> Operator:
     if schema is None and not domain:
         where = f"opset {opset}" if defs.has(op) else "ONNX"
         raise Unsupported(f"there is no such operator in {where}")
-    if schema and not domain and opset < OLDEST_OPSET:
-        if schema.since_version != defs.get_schema(op, OLDEST_OPSET).since_version:
-            raise Unsupported(
-                f"opset {opset} is older than {OLDEST_OPSET}; upgrade it with onnx.version_converter"
-            )
+    if (
+        not domain
+        and opset < OLDEST_OPSET
+        and defs.get_schema(op, OLDEST_OPSET).since_version > opset
+    ):
+        advice = "upgrade the model with onnx.version_converter"
+        raise Unsupported(f"opset {opset} is older than {OLDEST_OPSET}; {advice}")
     row = CONVERTERS.get(name)
     if isinstance(row, dict):
         row = row.get(max((since for since in row if since <= opset), default=0))

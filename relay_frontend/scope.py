@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,6 +20,11 @@ from xnnc.relay_frontend.operators import find_operator
 from xnnc.relay_frontend.tensors import TensorReader
 
 MAX_NESTING = 32
+MAX_NODES = 500_000  # With every function expanded.
+
+
+class _OverLimit(Unsupported):
+    """Ends the import at once: going on to list other failures could take for ever."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Failure:
         return f"node {where}: invalid inputs or attributes: {self.error}"
 
 
-class Failures(Exception):  # noqa: N818
+class Failures(Exception):
     """Raised for a graph with failed nodes. It is empty if the graph only reads their results."""
 
     def __init__(self, failures: list[Failure]) -> None:
@@ -54,22 +60,25 @@ class Scope:
     # Inside a function, the caller's attributes, each with the scope that it was written in.
     attributes: Mapping[str, tuple[AttributeProto, Scope]] = field(default_factory=dict)
     depth: int = 0
+    converted: Iterator[int] = field(default_factory=itertools.count)
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[Value]:
         """Convert `nodes`, and return the values called `outputs`."""
         if self.depth > MAX_NESTING:
-            raise Unsupported(f"functions and subgraphs nest over {MAX_NESTING} deep, or recurse")
-        check_order(nodes)
+            raise _OverLimit(f"functions and subgraphs nest over {MAX_NESTING} deep, or recurse")
+        check_order(nodes, self.values.maps[0])
         failures = []
         for index, node in enumerate(nodes):
+            if next(self.converted) >= MAX_NODES:
+                raise _OverLimit(f"the model expands to over {MAX_NODES} nodes")
             try:
                 with nullcontext() if self.depth else origin([index]):
                     self._convert(node)
+            except _OverLimit:
+                raise
             except Exception as error:  # A malformed node can make a converter raise anything.
                 failures += _blame(node, error)
                 self.values.update(dict.fromkeys(node.output, Failures))
-                if self.depth == MAX_NESTING or len(failures[-1:] and failures[-1].path) > 8:
-                    break  # A function that calls itself twice would fail 2^32 times.
         if failures:
             raise Failures(failures)
         return [self._read(name) for name in outputs]
@@ -87,6 +96,7 @@ class Scope:
     def _convert(self, node: onnx.NodeProto) -> None:
         attributes = self._attributes_of(node)
         function = self.functions.get((domain_of(node.domain), node.op_type, node.overload))
+        results: Sequence[Value]
         if function is not None:
             results = self._call(function, self._inputs_of(node, function.node), attributes)
         else:

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from xnnc.core.errors import Error, Unsupported
 from xnnc.ir.dtypes import ARITHMETIC
 from xnnc.ir.graph import Array, DType
-from xnnc.relay_frontend.model_file import identify
+from xnnc.relay_frontend.model_file import LFS_START, identify
 
 _MAX_SPARSE_ELEMENTS = 2**30
 
@@ -90,8 +90,7 @@ class TensorReader:
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if start else b""
         except (OSError, RuntimeError) as error:
             raise Error(f"cannot read the weight file {location!r}: {error}") from None
-        if start.startswith(b"version "):
-            if what := identify(start):
-                raise Error(f"the weight file {location!r} is {what}")
+        if start.startswith(LFS_START):
+            raise Error(f"the weight file {location!r} is {identify(start)}")
         self._files[location] = memoryview(data)
         return self._files[location]

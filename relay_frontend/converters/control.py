@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
@@ -28,19 +29,23 @@ def if_(condition: Tensor, *, then_branch: Body, else_branch: Body) -> tuple[Val
 
     def flattened(branch: Body) -> list[Tensor]:
         layouts.append(values := branch())
+        if list(map(_kind, values)) != list(map(_kind, layouts[0])):
+            known(condition, "a condition whose branches give different ranks or kinds")
         lists = ([v] if isinstance(v, Tensor) else v or [] for v in values)
         return [tensor for tensors in lists for tensor in tensors]
 
     results = iter(
-        ops.branch(condition, lambda: flattened(then_branch), lambda: flattened(else_branch))
+        ops.branch(condition, partial(flattened, then_branch), partial(flattened, else_branch))
     )
-    kinds = [[len(v) if isinstance(v, list) else type(v) for v in values] for values in layouts]
-    if kinds[0] != kinds[1]:
-        known(condition, "a condition that chooses between sequences or optionals")
     return tuple(
         next(results) if isinstance(v, Tensor) else v and [next(results) for _ in v]
         for v in layouts[0]
     )
+
+
+def _kind(value: Value) -> object:
+    """Return what must be known of a value to compile: a tensor's rank, a sequence's length."""
+    return value.rank if isinstance(value, Tensor) else value and list(map(_kind, value))
 
 
 class _MayStopEarly(Exception):

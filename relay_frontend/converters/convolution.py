@@ -1,6 +1,7 @@
 """Convolution and its transposes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
@@ -74,7 +75,7 @@ def conv_transpose(
         ops.view(weights, (group, channels // group, per_group, *kernel)), 1, -1
     )
     filters = ops.view(grouped, (group * per_group, *kernel, channels // group))
-    attrs = window.attrs | {"pads": crops}
+    attrs = replace(window, pads=tuple(crops)).attrs
     return channels_first(
         ops.conv_transpose(channels_last(x), filters, bias, groups=group, **attrs)
     )

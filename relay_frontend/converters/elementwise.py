@@ -8,6 +8,7 @@ from xnnc.ir import ops
 from xnnc.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, working_type
 from xnnc.ir.graph import Tensor, constant
 from xnnc.relay_frontend.arguments import Converter, Table, choose, known, scalar, widen
+from xnnc.relay_frontend.converters.accurate import expm1, log, log1p
 from xnnc.relay_frontend.converters.narrow_types import convert
 
 
@@ -70,39 +71,21 @@ def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
     return found
 
 
-def log1p(x: Tensor) -> Tensor:
-    """Kahan's form: the quotient cancels the error of rounding 1 + x."""
-    wide = widen(x)
-    rounded = wide + 1
-    exact = ops.apply("equal", rounded, 1) | ops.apply("equal", wide, math.inf)
-    corrected = ops.apply("log", rounded) * (wide / (rounded - 1))
-    return ops.cast(ops.where(exact, wide, corrected), x.dtype)
-
-
-def expm1(x: Tensor) -> Tensor:
-    """Use tanh near 0, where subtracting 1 would cancel every digit."""
-    wide = widen(x)
-    half = ops.apply("tanh", wide * 0.5)
-    near_zero = ops.apply("abs", wide) < 1
-    return ops.cast(
-        ops.where(near_zero, 2 * half / (1 - half), ops.apply("exp", wide) - 1), x.dtype
-    )
-
-
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
-    low, high = (
-        scalar(bound) if isinstance(bound, Tensor) else None if bound is None else constant(bound)
-        for bound in (min, max)
-    )
-    bounds = [
-        default if bound is None else bound.scalar
-        for bound, default in ((low, -math.inf), (high, math.inf))
-    ]
-    numbers = [float(bound) for bound in bounds if bound is not None and not math.isnan(bound)]
-    if x.dtype in FLOATS and len(numbers) == 2:
-        return ops.apply("clamp", x, low=numbers[0], high=numbers[1])
-    x = x if low is None else ops.apply("maximum", x, ops.cast(low, x.dtype))
-    return x if high is None else ops.apply("minimum", x, ops.cast(high, x.dtype))
+    low, high = _fixed_bound(min, -math.inf), _fixed_bound(max, math.inf)
+    if x.dtype in FLOATS and not (math.isnan(low) or math.isnan(high)):
+        return ops.apply("clamp", x, low=low, high=high)
+    for op, bound in (("maximum", min), ("minimum", max)):
+        if bound is not None:
+            x = ops.apply(op, x, scalar(bound) if isinstance(bound, Tensor) else bound)
+    return x
+
+
+def _fixed_bound(bound: Tensor | float | None, default: float) -> float:
+    """Return a bound's value, or NaN if it is known only at run time."""
+    if isinstance(bound, Tensor):
+        return math.nan if bound.scalar is None else bound.scalar
+    return default if bound is None else bound
 
 
 def relu(x: Tensor) -> Tensor:
@@ -159,9 +142,9 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
 def dropout(
     x: Tensor, ratio: Tensor | float | None = None, training: Tensor | None = None, *, seed: int = 0
 ) -> tuple[Tensor, Tensor]:
-    if training is not None and known(training, "training_mode").any():
-        if not isinstance(ratio, Tensor) or known(ratio, "a training ratio").any():
-            raise Unsupported("training-mode dropout is random; export the model in eval mode")
+    is_training = training is not None and known(training, "training_mode").any()
+    if is_training and (not isinstance(ratio, Tensor) or known(ratio, "a training ratio").any()):
+        raise Unsupported("training-mode dropout is random; export the model in eval mode")
     return x, ops.full(x.shape, True, BOOL)
 
 
@@ -172,7 +155,7 @@ def dropout_7(x: Tensor, *, ratio: float) -> tuple[Tensor, Tensor]:
 _UNARY = {
     "Abs": "abs", "Acos": "acos", "Acosh": "acosh", "Asin": "asin", "Asinh": "asinh",
     "Atan": "atan", "Atanh": "atanh", "BitwiseNot": "not", "Ceil": "ceil", "Cos": "cos",
-    "Cosh": "cosh", "Exp": "exp", "Floor": "floor", "HardSwish": "hardswish", "Log": "log",
+    "Cosh": "cosh", "Exp": "exp", "Floor": "floor", "HardSwish": "hardswish",
     "Neg": "negate", "Not": "not", "Round": "round", "Sigmoid": "sigmoid", "Sign": "sign",
     "Sin": "sin", "Sinh": "sinh", "Softplus": "softplus", "Sqrt": "sqrt", "Tan": "tan",
     "Tanh": "tanh",
@@ -201,6 +184,7 @@ CONVERTERS: Table = {
     "IsInf": is_inf,
     "IsNaN": is_nan,
     "LeakyRelu": leaky_relu,
+    "Log": log,
     "Log1p": log1p,
     "Max": variadic("maximum"),
     "Mean": mean,

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
-from xnnc.ir.dtypes import BOOL, INT64, UINT8
+from xnnc.ir.dtypes import BOOL, FLOATS, INT64, UINT8, working_type
 from xnnc.ir.graph import Tensor, constant
 from xnnc.relay_frontend.arguments import Table, along, choose, one_of, positions
 
@@ -72,6 +74,8 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
     """Scatter into a matrix, with `rows` and `updates` of any shapes that have the right sizes."""
+    if reduction == "mean":
+        return _scatter_mean(matrix, rows, updates)
     combine = choose("reduction", reduction, _COMBINERS)
     rows, updates = ops.view(rows, [rows.size]), ops.view(updates, (rows.size, matrix.shape[1]))
     if matrix.dtype != BOOL or combine == "replace":
@@ -79,6 +83,16 @@ def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, reduction: str =
     combine = "maximum" if combine == "add" else combine
     merged = ops.scatter(ops.cast(matrix, UINT8), rows, ops.cast(updates, UINT8), combine=combine)
     return ops.cast(merged, BOOL)
+
+
+def _scatter_mean(matrix: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
+    """Average each row with its updates. Integers round down."""
+    dtype = matrix.dtype
+    wide = working_type(dtype) if dtype in FLOATS else np.dtype(f"{dtype.kind}8")
+    sums = scatter_rows(ops.cast(matrix, wide), rows, ops.cast(updates, wide), "add")
+    ones = ops.full((matrix.shape[0], 1), 1, wide), rows, ops.full(rows.shape, 1, wide)
+    counts = scatter_rows(*ones, "add")
+    return ops.cast((sums if dtype in FLOATS else sums - sums % counts) / counts, dtype)
 
 
 def _check_updates(updates: Tensor, shape: dims.Shape) -> None:

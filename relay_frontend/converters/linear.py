@@ -29,9 +29,10 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Tensor:
-    a = ops.transpose(a, (1, 0) if transA else (0, 1))
+    a = ops.move_axis(a, -1, -2) if transA and a.rank > 1 else a
     b = ops.transpose(b, (1, 0) if transB else (0, 1))
-    if c is not None and alpha == beta == 1 and c.shape in (b.shape[1:], (1, b.shape[1])):
+    is_bias = c is not None and c.shape in (b.shape[1:], (1, b.shape[1]))
+    if is_bias and alpha == beta == 1 and a.rank > 1:
         return ops.matmul(a, b, c)
 
     def scaled(x: Tensor, factor: float) -> Tensor:
@@ -39,7 +40,7 @@ def gemm(
         x = x if exact else ops.cast(x, FLOAT64)
         return x if factor == 1 else x * factor
 
-    result = scaled(ops.matmul(a, b), alpha)
+    result = scaled(matmul(a, b), alpha)
     if c is not None and beta != 0:
         result += ops.broadcast(scaled(c, beta), result.shape)
     return ops.cast(result, a.dtype)

@@ -3,6 +3,9 @@
 An element of such a type is one byte, with its bits at the low end.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
@@ -10,6 +13,10 @@ from xnnc.ir import ops
 from xnnc.ir.dtypes import ARITHMETIC, FLOAT32, FLOAT64, FLOATS, INT8, INT32, INT64, UINT8
 from xnnc.ir.graph import DType, Tensor, constant
 from xnnc.relay_frontend.arguments import choose
+
+# Unlike numpy's, these know every element type.
+integer_info: Callable[[DType], Any] = ml_dtypes.iinfo
+float_info: Callable[[DType], Any] = ml_dtypes.finfo
 
 _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 
@@ -27,7 +34,7 @@ def convert(x: Tensor, dtype: DType, *, saturate: bool = True, round_mode: str =
     if dtype in ARITHMETIC:
         return ops.cast(x, dtype)
     if is_integer(dtype):
-        codes = ops.cast(x, INT32) & (2 ** ml_dtypes.iinfo(dtype).bits - 1)
+        codes = _encode_integer(x, dtype)
     elif dtype == _E8M0:
         codes = _encode_power_of_two(ops.cast(x, FLOAT32), saturate, round_mode)
     else:
@@ -37,9 +44,17 @@ def convert(x: Tensor, dtype: DType, *, saturate: bool = True, round_mode: str =
 
 
 def _decode_integer(x: Tensor) -> Tensor:
-    info = ml_dtypes.iinfo(x.dtype)
+    info = integer_info(x.dtype)
     spare = 8 - info.bits
     return (ops.bitcast(x, dtype=INT8 if info.min else UINT8) << spare) >> spare
+
+
+def _encode_integer(x: Tensor, dtype: DType) -> Tensor:
+    """Integers wrap. ONNX leaves a float out of range undefined; it gives 0, as in ml_dtypes."""
+    info = integer_info(dtype)
+    if x.dtype in FLOATS:
+        x = ops.where((x > info.min - 1) & (x < info.max + 1), x, 0)
+    return ops.cast(x, INT32) & ((1 << int(info.bits)) - 1)
 
 
 def _decode_float(x: Tensor) -> Tensor:
@@ -55,7 +70,7 @@ def _code_of(value: float, dtype: DType) -> int:
 
 def _encode_float(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
     """Round to the nearest code, ties to even. Codes count up in order of magnitude."""
-    source, target = np.finfo(x.dtype), ml_dtypes.finfo(dtype)
+    source, target = np.finfo(x.dtype), float_info(dtype)
     bits = ops.bitcast(x, dtype=f"int{source.bits}")
     magnitude = ops.apply("abs", x)
     # Anything over twice the largest value overflows just the same; NaN is replaced at the end.

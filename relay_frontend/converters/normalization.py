@@ -125,7 +125,7 @@ def lp_norm(x: Tensor, *, axis: int, p: int) -> Tensor:
 
 
 def mean_variance_norm(x: Tensor, *, axes: list[int], epsilon: float = 1e-9) -> Tensor:
-    mean, variance = _moments(widen(x), axes)
+    mean, variance = _moments(widen(x), axes or range(x.rank))
     return ops.cast((widen(x) - mean) / (ops.apply("sqrt", variance) + epsilon), x.dtype)
 
 

@@ -42,6 +42,13 @@ def average_pool(
         zero = constant(0, x.dtype)
         x = channels_first(ops.pad(channels_last(x), zero, pads=[(0, 0), *counted, (0, 0)]))
         rest = tuple((0, a[1] - b[1]) for a, b in zip(window.pads, counted, strict=True))
+        if max(window.dilations) > 1:
+            overhang = dims.total(after for _, after in rest)
+            message = (
+                "ONNX Runtime and ONNX's own tests disagree on the divisor of a dilated window "
+                "that ceil_mode takes past the padding; pad explicitly instead"
+            )
+            ops.check(condition=dims.equal(overhang, 0), message=message)
         window = replace(window, lengths=x.shape[2:], pads=rest)
     return _pool(x, "mean", window)
 
@@ -160,15 +167,13 @@ def max_unpool(
     lengths = [(n - 1) * stride + size - pad[0] - pad[1] for n, stride, size, pad in axes]
     shape = (*x.shape[:2], *lengths) if output_shape is None else tuple(dims_of(output_shape))
     source = indices.producer
-    if source and source.op == "pool_indices" and indices.shape == x.shape:
-        if shape == (*x.shape[:2], *source.attrs["lengths"]):
-            tiles = image.unpool(channels_last(x), source.inputs[0], window=source.attrs["tile"])
-            rest = [
-                (0, want - have) for want, have in zip(shape[2:], tiles.shape[1:3], strict=True)
-            ]
-            return channels_first(
-                ops.pad(tiles, constant(0, x.dtype), pads=[(0, 0), *rest, (0, 0)])
-            )
+    pooled_here = source and source.op == "pool_indices" and indices.shape == x.shape
+    if source and pooled_here and shape == (*x.shape[:2], *source.attrs["lengths"]):
+        tiles = image.unpool(channels_last(x), source.inputs[0], window=source.attrs["tile"])
+        rest = [(0, want - have) for want, have in zip(shape[2:], tiles.shape[1:3], strict=True)]
+        return channels_first(ops.pad(tiles, constant(0, x.dtype), pads=[(0, 0), *rest, (0, 0)]))
+    for length in shape:
+        ops.check(condition=1 - dims.less(length, 0), message="the pads leave no output")
     size = dims.product(shape)
     rows = ops.check_index(ops.reshape(indices, x.shape), length=size)
     return ops.view(scatter_rows(ops.full((size, 1), 0, x.dtype), rows, x), shape)

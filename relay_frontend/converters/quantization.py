@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import ml_dtypes
-
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, UINT8
 from xnnc.ir.graph import DType, Tensor
 from xnnc.relay_frontend.arguments import Table, along, scalar, widen
 from xnnc.relay_frontend.converters import convolution, linear
-from xnnc.relay_frontend.converters.narrow_types import convert, is_integer
+from xnnc.relay_frontend.converters.narrow_types import convert, integer_info, is_integer
 from xnnc.relay_frontend.tensors import dtype_of
 
 
@@ -28,7 +26,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
 
 def _saturate(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     """Round floats to a quantized integer type. `zero` is a float too."""
-    info, rounded = ml_dtypes.iinfo(dtype), ops.apply("round", steps)
+    info, rounded = integer_info(dtype), ops.apply("round", steps)
     if info.bits > 16:  # float32 cannot hold the type's limits.
         rounded = ops.cast(rounded, FLOAT64)
     shifted = rounded if zero is None else rounded + ops.cast(zero, rounded.dtype)

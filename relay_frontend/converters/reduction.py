@@ -16,6 +16,7 @@ from xnnc.relay_frontend.arguments import (
     positions,
     widen,
 )
+from xnnc.relay_frontend.converters.accurate import log_partition
 from xnnc.relay_frontend.converters.shapes import flatten
 
 
@@ -84,7 +85,7 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     ops.require_dtype("log-softmax", FLOATS, x)
     shifted = widen(x) - ops.reduce(widen(x), kind="max", axes=[axis])
-    return ops.cast(shifted - ops.apply("log", _sum(ops.apply("exp", shifted), [axis])), x.dtype)
+    return ops.cast(shifted - log_partition(shifted, [axis]), x.dtype)
 
 
 def hardmax(x: Tensor, *, axis: int) -> Tensor:

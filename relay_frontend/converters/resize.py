@@ -213,9 +213,9 @@ def resize(
     for plan in plans:
         possible = dims.maximum(dims.less(0, plan.old), dims.equal(plan.new, 0))
         ops.check(condition=possible, message="cannot resize an empty axis")
-    if mode == "linear" and not antialias:
-        if (whole := _as_bilinear(x, plans, coordinate_transformation_mode)) is not None:
-            return whole
+    is_plain = mode == "linear" and not antialias
+    if is_plain and (whole := _as_bilinear(x, plans, coordinate_transformation_mode)) is not None:
+        return whole
 
     result, inside = x, constant(True)
     if mode != "nearest":

@@ -17,6 +17,7 @@ from xnnc.relay_frontend.arguments import (
     choose,
     clip,
     dim_of,
+    dims_of,
     number,
     one_of,
     widen,
@@ -118,6 +119,20 @@ def grid_sample(
     )
     which = along(ops.iota(grid.shape[0]), 0, grid.rank - 1)
     return channels_first(ops.cast(_sample(images, which, taps), x.dtype))
+
+
+def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
+    batch, _, *lengths = dims_of(size)
+    rank = len(lengths)
+    matrices = ops.reshape(widen(theta), (batch, *[1] * rank, rank, rank + 1))
+    *columns, grid = (ops.squeeze(ops.narrow(matrices, -1, i, 1), -1) for i in range(rank + 1))
+    for axis, (length, column) in enumerate(zip(lengths, reversed(columns), strict=True), 1):
+        pixel = ops.cast(along(ops.iota(length), axis, rank + 2), grid.dtype)
+        if align_corners:
+            grid += (2 * pixel / number(dims.maximum(length - 1, 1), grid.dtype) - 1) * column
+        else:
+            grid += ((2 * pixel + 1) / number(length, grid.dtype) - 1) * column
+    return ops.cast(grid, theta.dtype)
 
 
 def deform_conv(
@@ -250,6 +265,7 @@ def max_roi_pool(
 
 
 CONVERTERS: Table = {
+    "AffineGrid": affine_grid,
     "DeformConv": deform_conv,
     "GridSample": grid_sample,
     "MaxRoiPool": max_roi_pool,

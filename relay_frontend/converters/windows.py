@@ -94,12 +94,13 @@ class Window:
 
     def taps(self, axis: int) -> Tensor:
         """Return the input position of each [window, tap] on an axis. Some are in the padding."""
+        ops.check(condition=dims.less(0, self.counts[axis]), message="the window does not fit")
         starts = ops.iota(self.counts[axis]) * self.strides[axis] - self.pads[axis][0]
         return along(starts, 0, 2) + ops.iota(self.sizes[axis]) * self.dilations[axis]
 
     def grid(self, axis: int) -> Tensor:
         """Return `taps`, in a shape that broadcasts to [*sizes, *counts]."""
         rank = len(self.sizes)
-        shape: list[Dim] = [1] * 2 * rank
+        shape: list[Dim] = [1] * (2 * rank)
         shape[axis], shape[rank + axis] = self.sizes[axis], self.counts[axis]
         return ops.view(ops.transpose(self.taps(axis), (1, 0)), shape)

@@ -351,7 +351,7 @@ def apply(op: str, args: Iterable[Dim]) -> Dim:
 
 def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
     """Replace the atoms that are keys of `values`, and simplify."""
-    done = dict(values)
+    done: dict[Atom, Dim] = dict(values)
     touched = frozenset().union(*(atom.symbols for atom in values))
 
     def replace(atom: Atom) -> Dim:

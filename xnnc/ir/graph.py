@@ -25,14 +25,17 @@ Type: TypeAlias = tuple[Shape, DType]
 _T = TypeVar("_T")
 
 MAX_ELEMENTS = 2**40
+MAX_RANK = 32
 # A folded result may outgrow its inputs up to this many elements; past it, it is computed at run
 # time, which keeps the library small.
 FOLD_GROWTH_LIMIT = 2**16
+# Joining constants adds nothing to the library, but a chain of joins could double at every step.
+_FOLD_JOIN_LIMIT = 2**24
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
     def method(self: Tensor, *others: Any) -> Tensor:
-        from xnnc.ir import ops  # noqa: PLC0415  The operators are built on this module.
+        from xnnc.ir import ops  # The operators are built on this module.
 
         result: Tensor = ops.apply(name, *((*others, self) if reflected else (self, *others)))
         return result
@@ -226,8 +229,9 @@ def constant(value: Any, dtype: Any = None) -> Tensor:
         data = np.array(value, object)
         if any(isinstance(item, Sym) for item in data.flat):
             return Tensor(data.shape, np.dtype(dtype or np.int64), data)
-        data = np.array(data.tolist(), dtype).reshape(data.shape)
     with np.errstate(all="ignore"):
+        if data.dtype == object:
+            data = np.array(data.tolist(), dtype).reshape(data.shape)
         data = data.astype(dtype or data.dtype, copy=False)
     return Tensor(data.shape, data.dtype, data)
 
@@ -246,6 +250,8 @@ def as_tuple(result: Tensor | Sequence[Tensor] | None) -> tuple[Tensor, ...]:
 
 def _checked_shape(shape: Iterable[Dim]) -> Shape:
     shape = tuple(map(dims.as_dim, shape))
+    if len(shape) > MAX_RANK:
+        raise Unsupported(f"rank {len(shape)} is over the limit of {MAX_RANK}")
     fixed = [dim for dim in shape if isinstance(dim, int)]
     if any(dim < 0 for dim in fixed):
         raise Unsupported(f"shape {list(shape)} has a negative dimension")
@@ -288,12 +294,16 @@ def emit(
         if size == 0:
             return constant(np.empty(shape, dtype))
         known = all(t.is_constant or (moves and t.data is not None) for t in inputs)
-        if fold and known and not dims.symbols(*dims_in(attrs.values())):
-            if size <= max(_fold_limit.get(), sum(t.array.size for t in inputs)):
-                with np.errstate(all="ignore"):
-                    data = np.asarray(fold(*(t.array for t in inputs)))
-                return constant(data.reshape(shape), dtype)
+        if fold and known and size <= _most_to_fold(inputs) and not [*dims_in(attrs.values())]:
+            with np.errstate(all="ignore"):
+                data = np.asarray(fold(*(t.array for t in inputs)))
+            return constant(data.reshape(shape), dtype)
     return emit_many(op, inputs, [(shape, dtype)], attrs)[0]
+
+
+def _most_to_fold(inputs: Sequence[Tensor]) -> int:
+    sizes = [tensor.array.size for tensor in inputs]
+    return max(_fold_limit.get(), min(sum(sizes), _FOLD_JOIN_LIMIT), *sizes)
 
 
 def dims_in(values: Iterable[Any]) -> Iterator[Sym]:

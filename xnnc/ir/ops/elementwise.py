@@ -31,7 +31,7 @@ def _erf(x: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -x))  # type: ignore[no-any-return]
+    return np.exp(-np.logaddexp(0, -x))
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -136,7 +136,9 @@ def _align(*tensors: Tensor) -> tuple[list[Tensor], dims.Shape]:
     aligned = []
     for tensor in tensors:
         x = with_rank(tensor, len(shape))
-        aligned.append(stretch(x, (1 if a == 1 else b for a, b in zip(x.shape, shape, strict=True))))
+        aligned.append(
+            stretch(x, (1 if a == 1 else b for a, b in zip(x.shape, shape, strict=True)))
+        )
     return aligned, shape
 
 
@@ -204,7 +206,9 @@ def check_index(indices: Tensor, *, length: Dim) -> Tensor:
     message = "index {} is out of range for an axis of length {}"
     if indices.data is not None and indices.data.size:
         data = indices.data
-        for index in map(dims.as_dim, (data.min(), data.max()) if indices.is_constant else data.flat):
+        for index in map(
+            dims.as_dim, (data.min(), data.max()) if indices.is_constant else data.flat
+        ):
             inside = dims.less(index, length) * (1 - dims.less(index, -length))
             check(condition=inside, message=message, values=(index, length))
         if indices.is_constant and data.min() >= 0:

@@ -126,10 +126,11 @@ def stretch(x: Tensor, shape: Iterable[Dim]) -> Tensor:
     x = with_rank(x, len(shape))
     if shape == x.shape:
         return x
-    return emit(
-        "broadcast", [x], (shape, x.dtype), lambda a: np.broadcast_to(a, shape), moves=True,
-        shape=shape,
-    )  # fmt: skip
+
+    def fold(array: Any) -> Any:
+        return np.broadcast_to(array, tuple(map(int, shape)))
+
+    return emit("broadcast", [x], (shape, x.dtype), fold, moves=True, shape=shape)
 
 
 def broadcast(x: Tensor, shape: Iterable[Dim]) -> Tensor:
@@ -149,7 +150,7 @@ def full(shape: Iterable[Dim], value: Any, dtype: Any) -> Tensor:
 
 def iota(length: Dim) -> Tensor:
     """Return 0, 1, ..., length - 1 as int64."""
-    return emit("iota", [], ((length,), INT64), lambda: np.arange(length), length=length)
+    return emit("iota", [], ((length,), INT64), lambda: np.arange(int(length)), length=length)
 
 
 def strided_slice(x: Tensor, starts: Iterable[Dim], steps: Iterable[Dim], shape: Shape) -> Tensor:
@@ -178,10 +179,10 @@ def concat(*tensors: Tensor, axis: int) -> Tensor:
     first = tensors[0]
     require_dtype("concatenation", frozenset([first.dtype]), *tensors)
     axis = axis_of(axis, first.rank)
-    shape = list(with_dim(first.shape, axis, dims.total(t.shape[axis % t.rank] for t in tensors)))
+    if any(tensor.rank != first.rank for tensor in tensors):
+        raise Unsupported(f"cannot concatenate {', '.join(map(str, tensors))}: their ranks differ")
+    shape = list(with_dim(first.shape, axis, dims.total(t.shape[axis] for t in tensors)))
     for tensor in tensors[1:]:
-        if tensor.rank != first.rank:
-            raise Unsupported(f"cannot concatenate {first} and {tensor}")
         for other in set(range(first.rank)) - {axis}:
             shape[other] = same_dim(shape[other], tensor.shape[other], "concatenated lengths")
     parts = [view(t, with_dim(tuple(shape), axis, t.shape[axis])) for t in tensors]

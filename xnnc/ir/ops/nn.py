@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
@@ -202,7 +200,9 @@ def _phase_convolution(
         flat = pad(flat, zero, pads=[*untouched[:2], (0, dilation - 1), (0, 0)])
         flat = view(flat, (flat.shape[0], size * dilation, flat.shape[3]))
         flat = crop_or_pad(flat, zero, [(0, 0), (0, count * stride - size * dilation), (0, 0)])
-        flat = narrow(view(flat, (flat.shape[0], count, stride, flat.shape[2])), 1, count - 1, count, -1)
+        flat = narrow(
+            view(flat, (flat.shape[0], count, stride, flat.shape[2])), 1, count - 1, count, -1
+        )
         weights = view(flat, (*head, count * stride, *tail))
         taps.append(count)
         conv_pads.append((count - 1, count - 1))

@@ -31,7 +31,9 @@ def reduce(x: Tensor, *, kind: str, axes: Iterable[int]) -> Tensor:
     if not axes:
         return x
     if kind == "mean" and x.dtype not in FLOATS:
-        return reduce(x, kind="sum", axes=axes) / constant(count, x.dtype)
+        wide = np.dtype(f"{x.dtype.kind}8")  # Neither the sum nor the count need fit x's type.
+        total = reduce(cast(x, wide), kind="sum", axes=axes)
+        return cast(total / cast(constant(count, INT64), wide), x.dtype)
     if count == 0:
         return full(shape, np.nan if kind == "mean" else identity_of(kind, x.dtype), x.dtype)
 

@@ -1,0 +1,1 @@
+"""ONNX's own backend tests, run through `xnnc.onnx_backend`."""

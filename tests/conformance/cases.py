@@ -1,0 +1,76 @@
+"""Loads ONNX's cases, and judges one."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import xnnc
+from tests.differential.isolation import Died, isolated
+
+SUITES = ("node", "simple")
+VERDICTS = ("passed", "refused", "wrong", "crashed")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: onnx.ModelProto
+    data_sets: list
+    rtol: float
+    atol: float
+
+
+@cache
+def load(suite):
+    with warnings.catch_warnings(action="ignore"):  # ONNX overflows on purpose to make its cases.
+        found = load_model_tests(kind=suite)
+    return sorted(map(_read, found), key=lambda case: case.name)
+
+
+def _read(case):
+    if case.model is not None:
+        return Case(case.name, case.model, case.data_sets, case.rtol, case.atol)
+    folder = Path(case.model_dir)
+    data_sets = [
+        [
+            list(map(onnx.load_tensor, sorted(data.glob(f"{kind}_*.pb"))))
+            for kind in ("input", "output")
+        ]
+        for data in sorted(folder.glob("test_data_set_*"))
+    ]
+    return Case(case.name, onnx.load(folder / "model.onnx"), data_sets, case.rtol, case.atol)
+
+
+def judge(case, backend="auto"):
+    """Return one of `VERDICTS`, and the details. A crash ends only a process of the case's own."""
+    try:
+        return isolated(_judge, case, backend)
+    except Died as death:
+        return "crashed", str(death)
+
+
+def _judge(case, backend):
+    try:
+        prepared = xnnc.onnx_backend.prepare(case.model, backend=backend)
+        answers = [prepared.run(inputs) for inputs, _ in case.data_sets]
+    except xnnc.Error as error:
+        return "refused", str(error)
+    try:
+        for answer, (_, outputs) in zip(answers, case.data_sets, strict=True):
+            Runner.assert_similar_outputs(list(map(_array, outputs)), answer, case.rtol, case.atol)
+    except AssertionError as mismatch:
+        return "wrong", str(mismatch)
+    return "passed", ""
+
+
+def _array(value):
+    return (
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    )
