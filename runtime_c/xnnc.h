@@ -14,6 +14,7 @@ extern "C" {
 #endif
 
 #define XNNC_FORMAT_VERSION 1
+#define XNNC_MAX_THREADS 1024
 #define XNNC_API __attribute__((visibility("default")))
 
 typedef enum xnnc_status {

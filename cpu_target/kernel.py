@@ -1,0 +1,226 @@
+"""The state of one kernel being generated: its memory, and its tensors as functions of an index."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from xnnc.core.machine import Machine
+from xnnc.cpu_target.pointwise import COSTLY, FUNCTIONS, constant_power
+from xnnc.cpu_target.storage import Memory, decode, encode, register_type, stored_type
+from xnnc.cpu_target.tir import Code, Value
+from xnnc.ir import dims, ops
+from xnnc.ir.dims import Dim, Shape
+from xnnc.ir.dtypes import ARITHMETIC, working_type
+from xnnc.ir.graph import Array, DType, Graph, Node, Tensor
+from xnnc.ir.weights import ALIGNMENT, Weights
+
+Index: TypeAlias = tuple[Dim, ...]
+TYPICAL_DIM = 128  # Stands in for a dynamic dimension when a tile size is chosen.
+
+
+def typical(dim: Dim) -> int:
+    return max(dims.estimate(dim, TYPICAL_DIM), 1)
+
+
+def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
+    flat: Dim = 0
+    for position, length in zip(index, shape, strict=True):
+        flat = flat * length + position
+    return flat
+
+
+def unravel(flat: Dim, shape: Sequence[Dim]) -> Index:
+    """Invert `ravel`. Remainders are differences, so the divisions cancel when raveled again."""
+    index: list[Dim] = []
+    for axis in reversed(range(len(shape))):
+        quotient = 0 if all(n == 1 for n in shape[:axis]) else dims.floordiv(flat, shape[axis])
+        index.insert(0, 0 if shape[axis] == 1 else flat - quotient * shape[axis])
+        flat = quotient
+    return tuple(index)
+
+
+def _reshaped(index: Index, shape: Shape, other: Shape) -> Index:
+    """Return the index of the same element under another shape."""
+    if shape and shape[-1:] == other[-1:]:
+        return *_reshaped(index[:-1], shape[:-1], other[:-1]), index[-1]
+    return unravel(ravel(index, shape), other)
+
+
+def broadcast_index(index: Sequence[Dim], shape: Shape) -> Index:
+    return tuple(0 if length == 1 else at for at, length in zip(index, shape, strict=True))
+
+
+@dataclass(frozen=True)
+class Work:
+    """How a kernel is launched: threads share out range(tasks)."""
+
+    tasks: Dim
+    cycles: Dim  # A rough total, which decides how many threads are worth waking.
+
+
+class Kernel:
+    """Computes any tensor of a fused group at any index, and owns the code that results."""
+
+    def __init__(self, body: Graph, machine: Machine, weights: Weights) -> None:
+        self.body, self.machine, self.code = body, machine, Code()
+        self.result = body.outputs[0]
+        self.scratch_bytes: Dim = 0
+        # Tensors that the kernel's own loops provide: a reduction's result, say.
+        self.provided: dict[Tensor, Callable[[Index], Value]] = {}
+        self._weights = weights
+
+    def lanes(self, dtype: DType) -> int:
+        return self.machine.vector_bytes // working_type(dtype).itemsize
+
+    @property
+    def widest_lanes(self) -> int:
+        """The lanes of the widest type that the group computes, or of float32."""
+        computed = [t for node in self.body.nodes if node.op in ops.POINTWISE for t in node.outputs]
+        narrowest = min(self.lanes(tensor.dtype) for tensor in (*computed, self.result))
+        return max(narrowest, self.machine.vector_bytes // 4)
+
+    @property
+    def cycles_per_vector(self) -> int:
+        return 1 + sum(8 if node.op in COSTLY else 1 for node in self.body.nodes) // 2
+
+    def memory(self, tensor: Tensor) -> Memory:
+        """Return the memory of an input, a constant or the result."""
+        if tensor.is_constant:
+            return self.code.once(tensor, lambda: self.table(tensor.array))
+        argument = functools.partial(self.code.argument_buffer, tensor, stored_type(tensor.dtype))
+        return Memory(self.code.once(tensor, argument), tensor.dtype)
+
+    def table(self, array: Array) -> Memory:
+        """Store an array in the library."""
+        address = self._weights.add(array)
+        return Memory(self.code.argument_buffer(address, stored_type(array.dtype)), array.dtype)
+
+    def scratch(self, count: Dim, dtype: DType) -> Memory:
+        """Reserve memory that is the running thread's own."""
+        buffer = self.code.scratch_buffer(self.scratch_bytes, stored_type(dtype))
+        self.scratch_bytes += dims.ceildiv(count * dtype.itemsize, ALIGNMENT) * ALIGNMENT
+        return Memory(buffer, dtype)
+
+    def tasks(self, *counts: Dim) -> Iterator[Index]:
+        """Loop over this call's share of a grid of tasks."""
+        for task in self.code.loop(self.code.end, self.code.begin):
+            yield tuple(
+                self.pin(at, dims.bounds(count)[1] - 1)
+                for at, count in zip(unravel(task, counts), counts, strict=True)
+            )
+
+    def pin(self, index: Dim, high: int = dims.LONGEST_AXIS) -> Dim:
+        """Compute a scalar index that is not negative here, once, and return a name for it."""
+        if isinstance(index, int):
+            return index
+        return self.code.symbol(self.code.integer(index), 0, high)
+
+    def store(self, index: Index, value: Value) -> None:
+        self.memory(self.result).store(ravel(index, self.result.shape), value)
+
+    def read(self, tensor: Tensor, index: Sequence[Dim]) -> Value:
+        """Return `tensor` at `index`. It is a scalar if it is the same in every lane."""
+        at = broadcast_index(index, tensor.shape)
+        if tensor in self.provided:
+            return self.provided[tensor](at)
+        return self.code.memo((tensor, at), lambda: self._compute(tensor, at))
+
+    def _compute(self, tensor: Tensor, index: Index) -> Value:
+        node = tensor.producer
+        if tensor.scalar is not None and tensor.dtype in ARITHMETIC and np.isfinite(tensor.scalar):
+            return self.code.constant(tensor.scalar, register_type(tensor.dtype))
+        if node is None:
+            return self.memory(tensor).load(ravel(index, tensor.shape))
+        if node.op in ops.POINTWISE:
+            return self._pointwise(node, [self.read(operand, index) for operand in node.inputs])
+        if node.op == "iota":
+            return self.code.integer(index[0])
+        return self.read(node.inputs[0], self._source_index(node, index))
+
+    def _source_index(self, node: Node, index: Index) -> Sequence[Dim]:
+        """Return where a view or a gather finds its element."""
+        source, attrs = node.inputs[0], node.attrs
+        match node.op:
+            case "reshape":
+                return _reshaped(index, node.output.shape, source.shape)
+            case "transpose":
+                return [index[attrs["perm"].index(axis)] for axis in range(source.rank)]
+            case "slice":
+                steps = zip(attrs["starts"], attrs["steps"], index, strict=True)
+                return [start + step * at for start, step, at in steps]
+            case "broadcast":  # A dynamic length may turn out to be 1.
+                lengths = zip(index, source.shape, node.output.shape, strict=True)
+                return [at if a == b else at * (1 - dims.equal(a, 1)) for at, a, b in lengths]
+        axis, indices = attrs["axis"], node.inputs[1]
+        stop = axis + (indices.rank if node.op == "take" else 1)
+        position = self.read(indices, index[axis:stop] if node.op == "take" else index)
+        return *index[:axis], self.code.symbol(position), *index[stop:]
+
+    def _pointwise(self, node: Node, operands: list[Value]) -> Value:
+        x, dtype = operands[0], node.output.dtype
+        match node.op:
+            case "cast" if working_type(dtype) == dtype:
+                return x.cast(register_type(dtype))
+            case "cast":
+                return decode(encode(x if x.is_float else x.cast("float32"), dtype), dtype)
+            case "bitcast":
+                bits = encode(x, node.inputs[0].dtype)
+                return decode(bits.reinterpret(stored_type(dtype)), dtype)
+            case "check_index":
+                return self._checked_index(x, self.code.integer(node.attrs["length"]))
+            case "power" if (exponent := node.inputs[1].scalar) is not None:
+                return constant_power(x, exponent) or FUNCTIONS["power"](*operands)
+        return FUNCTIONS[node.op](*operands, **node.attrs)
+
+    def _checked_index(self, index: Value, length: Value) -> Value:
+        """Count from the front. A bad index becomes 0, and makes the kernel report failure."""
+        index = (index < 0).select(index + length, index)
+        bad = (index < 0) | (index >= length)
+        self.code.status.set(self.code.status.get() | bad.any().cast("int32"))
+        return bad.select(0, index)
+
+    def epilogue(self, anchor: Node, index: Index, value: Value) -> tuple[Index, Value]:
+        """Take the anchor's `value` at `index` through the nodes that follow it."""
+        values = {anchor.output: value}
+        for node in self.body.nodes:
+            if values.keys().isdisjoint(node.inputs):
+                continue
+            source = node.inputs[0]
+            if node.op == "reshape":
+                index, value = _reshaped(index, source.shape, node.output.shape), values[source]
+            elif node.op == "transpose":
+                index, value = tuple(index[axis] for axis in node.attrs["perm"]), values[source]
+            else:
+                value = self._pointwise(
+                    node, [values.get(t) or self.read(t, index) for t in node.inputs]
+                )
+            values[node.output] = value
+        return index, value
+
+    def finish(self, anchor: Node, index: Index, value: Value) -> None:
+        """Apply the epilogue to the anchor's `value` at `index`, and store the result."""
+        self.store(*self.epilogue(anchor, index, value))
+
+    def merged_axes(self, tensors: Sequence[Tensor], shape: Shape, most: int) -> tuple[int, bool]:
+        """Return how many trailing axes, up to `most`, one vector loop can run across.
+
+        Also says whether its loads are strided. It is found by trying: axes merge as long as that
+        turns no load into a gather.
+        """
+        code, merged, strided, gathers = self.code, 0, False, None
+        for count in range(1, most + 1):
+            before = code.gathers, code.strided
+            with code.block(None):
+                outer = [code.symbol(code.integer(0)) for _ in shape]
+                inner = unravel(outer[-1] + code.lane(2), shape[-count:])
+                for tensor in tensors:
+                    self.read(tensor, (*outer[:-count], *inner))
+            if dims.product(shape[-count:]) != 1:
+                gathers = code.gathers - before[0] if gathers is None else gathers
+                if code.gathers - before[0] > gathers:
+                    break
+            merged, strided = count, code.strided > before[1]
+        return merged, strided

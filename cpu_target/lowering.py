@@ -1,0 +1,64 @@
+"""Rewrites operators into the forms that this target has kernels for. All are exact."""
+
+from xnnc.ir import dims, ops
+from xnnc.ir.graph import Node, Tensor, constant, emit_many
+from xnnc.passes.rewrite import Private, Rule, made_by
+
+_FEW_CHANNELS = 4
+
+
+def _retag(node: Node, op: str, *inputs: Tensor, **attrs: object) -> Tensor:
+    return emit_many(op, inputs, [node.output.type], {**node.attrs, **attrs})[0]
+
+
+def late_bias(node: Node, _: Private) -> Tensor | None:
+    """Add a bias that is not constant in the epilogue."""
+    if node.op not in ("matmul", "conv") or len(node.inputs) < 3 or node.inputs[2].is_constant:
+        return None
+    return ops.rebuild(node, node.inputs[:2])[0] + node.inputs[2]
+
+
+def matrix_times_vector(node: Node, _: Private) -> Tensor | None:
+    """With one column there is nothing to vectorise but the depth."""
+    if node.op != "matmul" or node.output.shape[-1] != 1 or node.output.dtype.itemsize < 4:
+        return None
+    a, b, *bias = node.inputs
+    products = a * ops.view(b, (*b.shape[:-2], 1, b.shape[-2]))
+    return sum(bias, ops.reduce(products, kind="sum", axes=[-1]))
+
+
+def depthwise(node: Node, _: Private) -> Tensor | None:
+    if node.op != "conv" or node.attrs["groups"] == 1 or node.inputs[1].shape[-1] != 1:
+        return None
+    x, *parameters = node.inputs
+    channels = node.output.shape[-1]
+    copies = ops.stretch(ops.unsqueeze(x, -1), (*x.shape, channels // x.shape[-1]))
+    return _retag(node, "depthwise", ops.view(copies, (*x.shape[:-1], channels)), *parameters)
+
+
+def pad_first(node: Node, _: Private) -> tuple[Tensor, ...] | None:
+    """Pad the input in memory, so that the product's inner loop has no border to test for."""
+    if node.op != "conv" or all(pads == (0, 0) for pads in node.attrs["pads"]):
+        return None
+    x, *parameters = node.inputs
+    zero, pads = constant(0, x.dtype), [(0, 0), *node.attrs["pads"], (0, 0)]
+    transpose = made_by(x, "transpose")
+    if transpose and has_few_channels(x):
+        perm = transpose.attrs["perm"]
+        source_pads = [pads[perm.index(axis)] for axis in range(x.rank)]
+        x = ops.transpose(ops.pad(transpose.inputs[0], zero, pads=source_pads), perm)
+    else:
+        x = ops.pad(x, zero, pads=pads)
+    return ops.rebuild(node, [x, *parameters], pads=[(0, 0)] * (x.rank - 2))
+
+
+def has_few_channels(image: Tensor) -> bool:
+    """Say whether a convolution may as well read `image` plane by plane, as it arrives."""
+    return dims.bounds(image.shape[-1])[1] <= _FEW_CHANNELS
+
+
+# Each list is one rewrite: a rule does not see what another in its list made.
+LOWERINGS: tuple[tuple[Rule, ...], ...] = (
+    (late_bias,),
+    (matrix_times_vector, depthwise, pad_first),
+)

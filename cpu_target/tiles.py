@@ -1,0 +1,157 @@
+"""The register tile at the heart of every matrix product, and the layout of its right operand.
+
+The left operand is read where it lies, one broadcast element at a time. The right one is packed
+in panels, each a tile wide, so that a tile reads it as a single stream.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from xnnc.cpu_target.kernel import Index, Kernel, typical
+from xnnc.cpu_target.storage import Memory
+from xnnc.cpu_target.tir import Cell, Code, Value
+from xnnc.ir import dims
+from xnnc.ir.dims import Dim
+from xnnc.ir.graph import Array, DType
+
+# What is assumed of every core: each cycle it starts two multiply-adds, which take four cycles,
+# and two loads.
+_PORTS, _LATENCY = 2, 4
+_MOST_ROWS, _MOST_VECTORS = 8, 8  # More rows than this would run out of address registers.
+CACHE_LINE = 64
+
+Sums: TypeAlias = list[list[Value]]  # For each row of a tile, its vectors.
+
+
+def _step_cycles(rows: int, vectors: int) -> float:
+    """Return the cycles for one step along the depth. Loads are not free even when they overlap."""
+    loads = (rows + vectors) / _PORTS
+    return max(rows * vectors / _PORTS, loads, _LATENCY) + (loads + vectors / _PORTS) / 16
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a [rows, columns] result is cut into register tiles."""
+
+    rows: Dim
+    columns: Dim
+    height: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def choose(cls, kernel: Kernel, dtype: DType, rows: Dim, columns: Dim) -> "Tiling":
+        lanes, registers = kernel.lanes(dtype), kernel.machine.vector_registers
+        options = [
+            cls(rows, columns, height, vectors, lanes)
+            for height in range(1, min(_MOST_ROWS, typical(rows)) + 1)
+            for vectors in range(1, min(_MOST_VECTORS, math.ceil(typical(columns) / lanes)) + 1)
+            if height * vectors + (vectors if height > 1 else 1) < registers
+        ]
+        return min(options, key=lambda tiling: tiling.cycles_per_step)
+
+    @property
+    def cycles_per_step(self) -> float:
+        """The cycles that all tiles together take for one step along the depth."""
+        rows = typical(self.rows)
+        tiles = math.ceil(rows / self.height)
+        whole, rest = divmod(math.ceil(typical(self.columns) / self.lanes), self.vectors)
+        short, extra = divmod(rows, tiles)
+        return sum(
+            count
+            * (whole * _step_cycles(height, self.vectors) + bool(rest) * _step_cycles(height, rest))
+            for height, count in ((short + 1, extra), (short, tiles - extra))
+        )
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def panels(self) -> Dim:
+        return dims.ceildiv(self.columns, self.width)
+
+    @property
+    def tiles(self) -> Dim:
+        """The number of tiles down one panel."""
+        return dims.ceildiv(self.rows, self.height)
+
+    def panel_widths(self, code: Code, panel: Dim) -> Iterator[Dim]:
+        """Branch on how many columns `panel` has."""
+        whole = dims.floordiv(self.columns, self.width)
+        rest = self.columns - whole * self.width
+        if isinstance(rest, dims.Sym):
+            yield code.symbol(
+                code.integer(dims.minimum(self.columns - panel * self.width, self.width)),
+                0,
+                self.width,
+            )
+            return
+        for _ in code.when(dims.less(panel, whole) if rest else 1):
+            yield self.width
+        for _ in code.when(dims.equal(panel, whole) if rest else 0):
+            yield rest
+
+    def row_tiles(self, code: Code, first: Dim, stop: Dim) -> Iterator[tuple[Dim, list[Dim]]]:
+        """Loop over these tiles of a panel. Yields each tile's number and its rows."""
+        if not isinstance(self.rows, int):  # The last tile repeats its last row.
+            for tile in code.loop(stop, first):
+                yield (
+                    tile,
+                    [
+                        dims.minimum(tile * self.height + i, self.rows - 1)
+                        for i in range(self.height)
+                    ],
+                )
+            return
+        # Heights differ by at most one, so that no tile is too short to keep the core busy.
+        short, tall = divmod(self.rows, typical(self.tiles))
+        for tile in code.loop(dims.minimum(stop, tall), first):
+            yield tile, [tile * (short + 1) + i for i in range(short + 1)]
+        for tile in code.loop(stop, dims.maximum(first, tall)):
+            yield tile, [tile * short + tall + i for i in range(short)]
+
+    def pack(self, matrices: Array) -> Array:
+        """Turn [..., depth, columns] into [..., panels, depth, width], filling up with zeros."""
+        *batch, depth, columns = matrices.shape
+        packed = np.zeros((*batch, typical(self.panels), depth, self.width), matrices.dtype)
+        for panel, start in enumerate(range(0, columns, self.width)):
+            part = matrices[..., start : start + self.width]
+            packed[..., panel, :, : part.shape[-1]] = part
+        return packed
+
+    def vector_columns(self, code: Code, width: Dim) -> list[Dim]:
+        """Return the columns of each vector in a panel that has `width` of them."""
+        count = dims.bounds(dims.ceildiv(width, self.lanes))[1]
+        return [vector * self.lanes + code.lane(self.lanes) for vector in range(count)]
+
+
+def multiply(
+    code: Code,
+    start: Sums,
+    depth: Sequence[Dim],
+    left: Callable[[int, Index], Value],
+    right: Callable[[Index], list[Value]],
+) -> Sums:
+    """Add to `start` the products of `left(row, step)` and `right(step)` over a grid of steps."""
+    cells = [[Cell(value) for value in row] for row in start]
+    for step in code.grid(depth):
+        vectors = right(step)
+        for row, sums in enumerate(cells):
+            element = left(row, step).spread(vectors[0].lanes)
+            for cell, vector in zip(sums, vectors, strict=True):
+                cell.set(element.fma(vector, cell.get()))
+    return [[cell.get() for cell in row] for row in cells]
+
+
+def prefetch_share(
+    memory: Memory, start: Dim, step: Dim, tile: Dim, tiling: Tiling, depth: Dim
+) -> None:
+    """Fetch this step's share of the panel at `start`, so that it arrives while this one is used."""
+    line = CACHE_LINE // memory.dtype.itemsize
+    share = min(math.ceil(tiling.width / typical(tiling.tiles)), line)
+    memory.buffer.prefetch(start + (tile * depth + step) * share)

@@ -1,0 +1,194 @@
+"""Sliding windows within each channel: depthwise convolution and pooling.
+
+Vectors run across channels. A tile of neighbouring pixels shares the loads of its overlapping
+windows. Taps that fall on padding are left out, never multiplied.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from xnnc.cpu_target.kernel import Index, Kernel, Work, ravel
+from xnnc.cpu_target.pointwise import FUNCTIONS
+from xnnc.cpu_target.storage import register_type
+from xnnc.cpu_target.tir import Cell, Value
+from xnnc.ir import dims, ops
+from xnnc.ir.dims import Dim
+from xnnc.ir.graph import Node
+
+_WIDEST_UNROLLED = 15  # Taps along a row.
+_PIXELS_PER_TASK = 256
+
+
+@dataclass(frozen=True)
+class _Axis:
+    length: Dim
+    count: Dim  # Of windows.
+    taps: int
+    stride: int
+    dilation: int
+    before: Dim
+    after: Dim
+
+    def source(self, at: Dim, tap: Dim) -> Dim:
+        return at * self.stride + tap * self.dilation - self.before
+
+    def inside(self, at: Dim) -> tuple[Dim, Dim]:
+        """Return the first tap of window `at` that is not padding, and the end of those."""
+        start = self.source(at, 0)
+        first = 0 if self.before == 0 else dims.maximum(dims.ceildiv(-start, self.dilation), 0)
+        room = dims.ceildiv(self.length - start, self.dilation)
+        return first, self.taps if self.after == 0 else dims.minimum(room, self.taps)
+
+
+class Windows:
+    """Generates rows of a depthwise convolution or a pooling."""
+
+    def __init__(self, kernel: Kernel, node: Node) -> None:
+        self.kernel, self.code, self.node = kernel, kernel.code, node
+        x, attrs, dtype = node.inputs[0], node.attrs, node.output.dtype
+        self.kind = attrs.get("kind", "sum")
+        self.window = attrs["window"] if node.op == "pool" else node.inputs[1].shape[1:-1]
+        geometry = (
+            x.shape[1:-1],
+            node.output.shape[1:-1],
+            self.window,
+            attrs["strides"],
+            attrs["dilations"],
+        )
+        *self.outer, self.last = (
+            _Axis(*values, *pads) for *values, pads in zip(*geometry, attrs["pads"], strict=True)
+        )
+        self.identity = self.code.constant(ops.identity_of(self.kind, dtype), register_type(dtype))
+        self.lanes = kernel.lanes(dtype)
+        # Sums take about half of the registers; the rest hold a row of taps and the loads.
+        self.tile = (
+            kernel.machine.vector_registers // 2 if self.last.taps <= _WIDEST_UNROLLED else 1
+        )
+        self.tile = min(self.tile, 8)
+
+    def row(
+        self,
+        position: Index,
+        columns: tuple[Dim, Dim],
+        channels: tuple[Dim, Dim],
+        read: Callable[[Index], Value],
+        write: Callable[[Index, Value], None],
+    ) -> None:
+        """Compute a range of columns and of channels (first, count) at an image and outer position."""
+        spans = [axis.inside(at) for axis, at in zip(self.outer, position[1:], strict=True)]
+        for first, width, tap_spans in self.tiles(*columns):
+            for offset, lanes in self.code.vector_loop(channels[1], self.lanes):
+                channel = channels[0] + offset
+                sums = [Cell(self.start(channel).spread(lanes)) for _ in range(width)]
+                for taps in self.outer_taps(spans):
+                    pixel = [
+                        a.source(at, tap)
+                        for a, at, tap in zip(self.outer, position[1:], taps, strict=True)
+                    ]
+                    for column, tap in self.row_taps(tap_spans):
+                        index = (
+                            position[0],
+                            *pixel,
+                            self.last.source(first + column, tap),
+                            channel,
+                        )
+                        self.accumulate(sums[column], read(index), (*taps, tap), channel)
+                for column, cell in enumerate(sums):
+                    value = cell.get()
+                    if self.kind == "mean":
+                        count = dims.product(
+                            dims.maximum(b - a, 0) for a, b in (*spans, tap_spans[column])
+                        )
+                        value *= 1 / self.code.integer(count).cast(value.dtype)
+                    write((*position, first + column, channel), value)
+
+    def tiles(self, start: Dim, stop: Dim) -> Iterator[tuple[Dim, int, list[tuple[Dim, Dim]]]]:
+        """Loop over tiles. Yields the first column, the width, and each column's taps."""
+        code, axis = self.code, self.last
+        if (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and self.tile > 1
+            and dims.is_static(axis.length, axis.before)
+        ):
+            # Every column's taps are known, so tiles at the edges are as fast as the rest.
+            size = dims.ceildiv(stop - start, dims.ceildiv(stop - start, self.tile))
+            assert isinstance(size, int)
+            for spans, run in itertools.groupby(
+                range(start, stop, size),
+                lambda first: [axis.inside(at) for at in range(first, min(first + size, stop))],
+            ):
+                firsts = list(run)
+                for step in code.loop(len(firsts)):
+                    yield firsts[0] + step * size, len(spans), spans
+            return
+        pin = self.kernel.pin
+        first = pin(dims.minimum(dims.maximum(dims.ceildiv(axis.before, axis.stride), start), stop))
+        clear = dims.floordiv(axis.length - 1 - axis.source(0, axis.taps - 1), axis.stride) + 1
+        tiles = (
+            pin(dims.maximum(dims.minimum(clear, stop) - first, 0) // self.tile)
+            if self.tile > 1
+            else 0
+        )
+        for step in code.loop(tiles):
+            yield first + step * self.tile, self.tile, [(0, axis.taps)] * self.tile
+        for step in code.loop(stop - tiles * self.tile, start):
+            column = pin(dims.select(dims.less(step, first), step, step + tiles * self.tile))
+            yield column, 1, [axis.inside(column)]
+
+    def outer_taps(self, spans: list[tuple[Dim, Dim]]) -> Iterator[Index]:
+        for steps in self.code.grid(stop - first for first, stop in spans):
+            yield tuple(first + step for (first, _), step in zip(spans, steps, strict=True))
+
+    def row_taps(self, spans: list[tuple[Dim, Dim]]) -> Iterator[tuple[int, Dim]]:
+        """Yield each column and tap, in the order of the input, so that each load is soon done with."""
+        if len(spans) == 1 and not (dims.is_static(*spans[0]) and self.tile > 1):
+            yield from ((0, tap) for tap in self.code.loop(spans[0][1], spans[0][0]))
+            return
+        pairs = [(column, tap) for column, span in enumerate(spans) for tap in range(*span)]
+        yield from sorted(pairs, key=lambda p: p[0] * self.last.stride + p[1] * self.last.dilation)
+
+    def start(self, channel: Dim) -> Value:
+        return (
+            self.kernel.read(self.node.inputs[2], [channel])
+            if self.node.inputs[2:]
+            else self.identity
+        )
+
+    def accumulate(self, cell: Cell, value: Value, tap: Index, channel: Dim) -> None:
+        if self.node.op == "pool":
+            cell.set(FUNCTIONS[ops.COMBINERS[self.kind]](cell.get(), value))
+        else:
+            cell.set(value.fma(self.weight(tap, channel), cell.get()))
+
+    def weight(self, tap: Index, channel: Dim) -> Value:
+        kernel, weights = self.kernel, self.node.inputs[1]
+        if not weights.is_constant:
+            return kernel.read(weights, (channel, *tap, 0))
+        table = self.code.once(
+            self, lambda: kernel.table(np.moveaxis(weights.array[..., 0], 0, -1))
+        )
+        address = ravel((*tap, channel), (*self.window, weights.shape[0]))
+        return self.code.memo((self, address), lambda: table.load(address))
+
+
+def generate_window(kernel: Kernel, node: Node) -> Work:
+    windows = Windows(kernel, node)
+    *rows, columns, channels = node.output.shape
+    is_long = dims.bounds(columns)[1] > _PIXELS_PER_TASK and not windows.outer
+    segments = dims.ceildiv(columns, _PIXELS_PER_TASK) if is_long else 1
+    for *position, segment in kernel.tasks(*rows, segments):
+        start = segment * _PIXELS_PER_TASK
+        stop = dims.minimum(start + _PIXELS_PER_TASK, columns) if is_long else columns
+        windows.row(
+            tuple(position),
+            (start, stop),
+            (0, channels),
+            lambda index: kernel.read(node.inputs[0], index),
+            lambda index, value: kernel.finish(node, index, value),
+        )
+    per_vector = dims.product(windows.window) + kernel.cycles_per_vector
+    return Work(dims.product(rows) * segments, node.output.size * per_vector // windows.lanes)

@@ -1,0 +1,131 @@
+"""Decides where each tensor lives.
+
+Tensors of fixed size get offsets in one arena. The others share numbered buffers, which grow at
+run time and never shrink. Either way, memory is reused as soon as its last reader has run.
+"""
+
+import bisect
+import itertools
+from dataclasses import dataclass, field
+from typing import Literal
+
+from xnnc.ir import dims
+from xnnc.ir.graph import Graph, Node, Tensor
+from xnnc.passes.rewrite import CONTROL_FLOW
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Place:
+    kind: Literal["input", "output", "arena", "buffer"]
+    at: int  # A byte offset in the arena; otherwise an index.
+
+
+@dataclass
+class MemoryPlan:
+    owners: dict[Tensor, Tensor] = field(default_factory=dict)  # For tensors that rename another.
+    places: dict[Tensor, Place] = field(default_factory=dict)
+    # For a loop's state: where its next value waits if that is itself part of the state.
+    staging: dict[Tensor, Tensor] = field(default_factory=dict)
+    arena_bytes: int = 0
+    buffer_count: int = 0
+
+    def owner(self, tensor: Tensor) -> Tensor:
+        return self.owners.get(tensor, tensor)
+
+
+class _Lifetimes:
+    """Numbers the steps, nested ones too, and finds when each tensor is written and last read."""
+
+    def __init__(self, plan: MemoryPlan) -> None:
+        self.plan = plan
+        self.clock = itertools.count()
+        self.spans: dict[Tensor, list[int]] = {}
+
+    def visit(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if node.op == "reshape":
+                self.plan.owners[node.output] = self.plan.owner(node.inputs[0])
+                continue
+            now = next(self.clock)
+            self.spans.update({tensor: [now, now] for tensor in node.outputs})
+            if node.op in CONTROL_FLOW:
+                self.visit_control_flow(node)
+            self.keep(*node.reads, *node.outputs)
+        self.keep(*graph.outputs)
+
+    def visit_control_flow(self, node: Node) -> None:
+        for body in node.bodies:
+            self.plan.owners.update(zip(body.inputs, node.outputs, strict=False))
+            self.visit(body)
+            now, state = next(self.clock), node.outputs[: len(body.inputs)]
+            for current, following in zip(state, body.outputs, strict=False):
+                if self.plan.owner(following) in set(state) - {current}:
+                    self.plan.staging[current] = Tensor(*following.type)
+                    self.spans[self.plan.staging[current]] = [now, now]
+            self.keep(*body.outputs)
+
+    def keep(self, *tensors: Tensor) -> None:
+        now = next(self.clock)
+        for tensor in tensors:
+            if span := self.spans.get(self.plan.owner(tensor)):
+                span[1] = now
+
+
+class _Arena:
+    """Hands out the lowest gap that fits, which keeps the memory in use small and warm."""
+
+    def __init__(self) -> None:
+        self.taken: list[tuple[int, int]] = []  # Start and end, in order.
+        self.size = 0
+
+    def allocate(self, size: int) -> int:
+        size, start = max(-(-size // ALIGNMENT), 1) * ALIGNMENT, 0
+        for next_start, next_end in self.taken:
+            if next_start - start >= size:
+                break
+            start = next_end
+        bisect.insort(self.taken, (start, start + size))
+        self.size = max(self.size, start + size)
+        return start
+
+    def release(self, start: int) -> None:
+        del self.taken[bisect.bisect_left(self.taken, (start, start))]
+
+
+def plan_memory(graph: Graph) -> MemoryPlan:
+    plan = MemoryPlan()
+    lifetimes = _Lifetimes(plan)
+    lifetimes.visit(graph)
+    plan.places = {tensor: Place("input", index) for index, tensor in enumerate(graph.inputs)}
+    # A step writes straight to the caller's buffer. A loop's results may resize as it goes.
+    final = {t for node in graph.nodes if node.op not in CONTROL_FLOW for t in node.outputs}
+    for index, output in enumerate(graph.outputs):
+        owner = plan.owner(output)
+        # The output's shape must be known by the time that its memory is written.
+        if owner in final and dims.symbols(*output.shape) <= dims.symbols(*owner.shape):
+            plan.places.setdefault(owner, Place("output", index))
+    events = [
+        (time, is_release, tensor)
+        for tensor, span in lifetimes.spans.items()
+        if tensor not in plan.places
+        for is_release, time in enumerate(span)
+    ]
+    arena = _Arena()
+    idle_buffers: list[int] = []
+    for _, is_release, tensor in sorted(events, key=lambda event: event[:2]):
+        size = dims.as_dim(tensor.nbytes)
+        if is_release:
+            (arena.release if isinstance(size, int) else idle_buffers.append)(
+                plan.places[tensor].at
+            )
+        elif isinstance(size, int):
+            plan.places[tensor] = Place("arena", arena.allocate(size))
+        elif idle_buffers:
+            plan.places[tensor] = Place("buffer", idle_buffers.pop())
+        else:
+            plan.places[tensor] = Place("buffer", plan.buffer_count)
+            plan.buffer_count += 1
+    plan.arena_bytes = arena.size
+    return plan

@@ -1,0 +1,77 @@
+/* Buffers, and the choice between the caller's memory and the model's own. */
+#include <stdlib.h>
+
+#include "runtime.h"
+
+#define SMALLEST_PAGE 4096
+#define LARGEST_BUFFER ((int64_t)1 << 46)
+
+static xnnc_status grow(xnnc_buffer* buffer, size_t bytes, size_t kept) {
+  if (buffer->data && bytes <= buffer->capacity) return XNNC_OK;
+  void* data = NULL;
+  if (posix_memalign(&data, XNNC_ALIGNMENT, bytes + XNNC_ALIGNMENT) != 0) {
+    return xnnc_fail(XNNC_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
+  }
+  if (kept) memcpy(data, buffer->data, kept);
+  free(buffer->data);
+  *buffer = (xnnc_buffer){data, bytes};
+  return XNNC_OK;
+}
+
+static xnnc_status multiply(int64_t* bytes, size_t count, const int64_t* factors) {
+  for (size_t i = 0; i < count; i++) {
+    if (factors[i] == 0) *bytes = 0;
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (factors[i] < 0) return xnnc_fail(XNNC_BAD_INPUT, "a tensor would have a negative length");
+    if (__builtin_mul_overflow(*bytes, factors[i], bytes) || *bytes > LARGEST_BUFFER) {
+      return xnnc_fail(XNNC_OUT_OF_MEMORY, "a tensor would take more than 2^46 bytes");
+    }
+  }
+  return XNNC_OK;
+}
+
+xnnc_status xnnc_reserve(xnnc_buffer* buffer, size_t count, const int64_t* factors) {
+  int64_t bytes = 1;
+  XNNC_TRY(multiply(&bytes, count, factors));
+  return grow(buffer, (size_t)bytes, 0);
+}
+
+xnnc_status xnnc_extend(xnnc_buffer* buffer, int64_t index, int64_t bytes) {
+  const size_t kept = (size_t)(index * bytes), needed = kept + (size_t)bytes;
+  return grow(buffer, needed <= buffer->capacity ? needed : needed + kept, kept);
+}
+
+size_t xnnc_port_bytes(const xnnc_port* port) {
+  size_t bytes = port->tensor.element_size;
+  for (size_t i = 0; i < port->tensor.rank; i++) bytes *= (size_t)port->shape[i];
+  return bytes;
+}
+
+/* Points a port at the caller's memory if kernels can safely use it, and else at its own. */
+static xnnc_status place(xnnc_port* port, const void* given) {
+  int64_t bytes = (int64_t)port->tensor.element_size;
+  XNNC_TRY(multiply(&bytes, port->tensor.rank, port->shape));
+  const uintptr_t start = (uintptr_t)given, last = start + (uintptr_t)bytes - 1;
+  /* XNNPACK reads a little past a tensor, which is harmless only within the same page. */
+  const bool may_fault = xnnc_generated.region_count &&
+                         (!bytes || last % SMALLEST_PAGE + XNN_EXTRA_BYTES >= SMALLEST_PAGE);
+  if (given && start % port->tensor.element_size == 0 && !may_fault) {
+    port->data = (uint8_t*)start;
+    return XNNC_OK;
+  }
+  XNNC_TRY(grow(&port->own, (size_t)bytes, 0));
+  port->data = port->own.data;
+  return XNNC_OK;
+}
+
+xnnc_status xnnc_place_input(xnnc_port* input, const void* given) {
+  XNNC_TRY(place(input, given));
+  const size_t bytes = xnnc_port_bytes(input);
+  if (input->data == given || bytes == 0) return XNNC_OK;
+  if (!given) return xnnc_fail(XNNC_BAD_INPUT, "input '%s' is NULL", input->tensor.name);
+  memcpy(input->data, given, bytes);
+  return XNNC_OK;
+}
+
+xnnc_status xnnc_place_output(xnnc_port* output) { return place(output, output->given); }

@@ -1,0 +1,142 @@
+/* What generated code and the runtime need from each other. Not part of the public interface. */
+#ifndef XNNC_RUNTIME_H
+#define XNNC_RUNTIME_H
+
+#include <cpuinfo.h>
+#include <math.h>
+#include <pthreadpool.h>
+#include <stdbool.h>
+#include <string.h>
+#include <xnnpack.h>
+
+#include "xnnc.h"
+
+/* Every buffer that the runtime allocates is aligned to this, and readable this far past its end. */
+#define XNNC_ALIGNMENT 64
+/* The compiler takes it that no dynamic dimension is longer. */
+#define XNNC_LONGEST_AXIS ((int64_t)1 << 48)
+
+#define XNNC_TRY(call)                      \
+  do {                                      \
+    const xnnc_status status_ = (call);     \
+    if (status_ != XNNC_OK) return status_; \
+  } while (0)
+
+/* For calls that define a region; `node` names what is being defined. */
+#define XNNC_DEFINE(call) XNNC_TRY(xnnc_from_xnnpack((call), node))
+
+/* Memory that grows and never shrinks. */
+typedef struct xnnc_buffer {
+  uint8_t* data;
+  size_t capacity;
+} xnnc_buffer;
+
+/* An input or output, as a run sees it. */
+typedef struct xnnc_port {
+  xnnc_tensor tensor;
+  int64_t* shape;  /* The same as tensor.shape. */
+  uint8_t* data;   /* The caller's memory, or else `own`. */
+  void* given;     /* What the caller passed for an output. */
+  xnnc_buffer own;
+} xnnc_port;
+
+typedef struct xnnc_region_state xnnc_region_state;
+
+struct xnnc_model {
+  pthreadpool_t pool; /* NULL for one thread. */
+  size_t threads;
+  xnnc_port* inputs;
+  xnnc_port* outputs;
+  bool has_shapes;
+  int64_t* dims; /* The value of each dynamic dimension. */
+  xnnc_buffer arena;
+  xnnc_buffer* buffers; /* For tensors whose size is dynamic. */
+  xnnc_buffer scratch;  /* Cut into one part for each thread. */
+  xnnc_region_state* regions;
+  uint64_t* profile;
+};
+
+/* Computes tasks `begin` to `end`. Sets `failed` if an index was out of range. */
+typedef int32_t xnnc_kernel(const int64_t* arguments, void* scratch, int32_t* failed, int64_t begin, int64_t end);
+
+typedef struct xnnc_region {
+  xnnc_status (*define)(xnn_subgraph_t subgraph);
+  uint32_t input_count;
+  uint32_t output_count;
+  const char* name;
+} xnnc_region;
+
+/* A tensor at the edge of a region. It has no padding, so that it can be compared as bytes. */
+typedef struct xnnc_external {
+  const void* data;
+  size_t rank;
+  size_t shape[XNN_MAX_TENSOR_DIMS];
+} xnnc_external;
+
+/* The generated part of a library. */
+typedef struct xnnc_program {
+  const char* (*missing_feature)(void);
+  const xnnc_tensor* tensors; /* The inputs, then the outputs. */
+  size_t input_count;
+  size_t output_count;
+  size_t dim_count;
+  size_t buffer_count;
+  size_t arena_bytes;
+  const xnnc_region* regions;
+  size_t region_count;
+  /* NULL if there are no regions, which leaves XNNPACK out of the link. */
+  xnnc_status (*create_regions)(xnnc_model* model);
+  void (*destroy_regions)(xnnc_model* model);
+  /* Sets `dims` from the inputs' shapes, checks them, and sets the outputs' shapes. */
+  xnnc_status (*bind_shapes)(xnnc_model* model);
+  xnnc_status (*run)(xnnc_model* model);
+} xnnc_program;
+
+#pragma GCC visibility push(hidden)
+
+extern const xnnc_program xnnc_generated;
+/* They can lie more than 2 GB from the code, so they are reached through pointers. */
+extern const uint8_t* const xnnc_weights;
+extern const uint8_t* const xnnc_weights_end;
+
+/* error.c */
+__attribute__((format(printf, 2, 3))) xnnc_status xnnc_fail(xnnc_status status, const char* format, ...);
+xnnc_status xnnc_out_of_memory(void);
+
+/* memory.c. Sizes are multiplied out here, so that one that overflows is an error. */
+xnnc_status xnnc_reserve(xnnc_buffer* buffer, size_t count, const int64_t* factors);
+/* Makes room for part `index`, of `bytes`, and keeps the parts before it. */
+xnnc_status xnnc_extend(xnnc_buffer* buffer, int64_t index, int64_t bytes);
+xnnc_status xnnc_place_input(xnnc_port* input, const void* given);
+xnnc_status xnnc_place_output(xnnc_port* output);
+size_t xnnc_port_bytes(const xnnc_port* port);
+#define XNNC_RESERVE(buffer, ...) \
+  XNNC_TRY(xnnc_reserve(buffer, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), (int64_t[]){__VA_ARGS__}))
+
+/* launch.c */
+xnnc_status xnnc_launch(xnnc_model* model, size_t step, const char* name, xnnc_kernel* kernel,
+                        int64_t tasks, int64_t cycles, int64_t scratch_bytes, const int64_t* arguments);
+uint64_t xnnc_start_step(const xnnc_model* model);
+void xnnc_end_step(const xnnc_model* model, size_t step, uint64_t start);
+
+/* region.c */
+xnnc_status xnnc_from_xnnpack(enum xnn_status status, const char* what);
+xnnc_status xnnc_create_regions(xnnc_model* model);
+void xnnc_destroy_regions(xnnc_model* model);
+xnnc_status xnnc_run_region(xnnc_model* model, size_t step, size_t index, const xnnc_external* externals);
+
+#pragma GCC visibility pop
+
+/* Arithmetic on dimensions. Dividing by zero gives zero. */
+static inline int64_t xnnc_floordiv(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return (int64_t)((uint64_t)a * (uint64_t)b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+static inline int64_t xnnc_mod(int64_t a, int64_t b) { return a - xnnc_floordiv(a, b) * b; }
+static inline int64_t xnnc_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t xnnc_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t xnnc_less(int64_t a, int64_t b) { return a < b; }
+static inline int64_t xnnc_equal(int64_t a, int64_t b) { return a == b; }
+static inline int64_t xnnc_select(int64_t test, int64_t a, int64_t b) { return test ? a : b; }
+
+#endif

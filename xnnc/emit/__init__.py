@@ -1,0 +1,1 @@
+"""Writes the C and assembly that join regions, kernels and weights into one program."""

@@ -1,0 +1,141 @@
+"""The whole of a library's generated source."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xnnc import cpu_target
+from xnnc.core.c_text import c_string
+from xnnc.core.machine import Machine
+from xnnc.core.report import REPORT_SECTION, StepReport
+from xnnc.emit.steps import Steps, describe, write_check
+from xnnc.emit.writer import Writer
+from xnnc.ir import dims
+from xnnc.ir.dims import Atom, Sym
+from xnnc.ir.graph import Model, Node, Tensor
+from xnnc.ir.weights import ALIGNMENT, Weights
+from xnnc.passes.memory import MemoryPlan
+
+WEIGHTS_FILE, REPORT_FILE = "weights.bin", "report.json"
+
+DATA_ASSEMBLY = f"""\
+.section .lrodata,"al"
+.balign {ALIGNMENT}
+.Lstart:
+.incbin "{WEIGHTS_FILE}"
+.Lend:
+
+.section .data.rel.ro,"aw"
+.balign 8
+.globl xnnc_weights, xnnc_weights_end
+.hidden xnnc_weights, xnnc_weights_end
+xnnc_weights: .quad .Lstart
+xnnc_weights_end: .quad .Lend
+
+.section {REPORT_SECTION},""
+.incbin "{REPORT_FILE}"
+
+.section .note.GNU-stack,"",%progbits
+"""
+
+
+@dataclass(frozen=True)
+class Program:
+    text: str
+    steps: tuple[StepReport, ...]
+
+
+def _function(head: str, lines: Sequence[str], result: str = "XNNC_OK") -> str:
+    return "\n".join([f"static {head} {{", *lines, f"  return {result};", "}\n"])
+
+
+def _missing_feature(machine: Machine) -> str:
+    tests = [f'  if (!cpuinfo_has_x86_{name}()) return "{name}";' for name in machine.features]
+    return _function("const char* missing_feature(void)", tests, "NULL")
+
+
+def _tensor_row(name: str, tensor: Tensor) -> str:
+    shape = ", ".join("-1" if isinstance(dim, Sym) else str(dim) for dim in tensor.shape) or "0"
+    dtype = tensor.dtype
+    return f'{{{c_string(name)}, "{dtype.name}", {dtype.itemsize}, {tensor.rank}, (const int64_t[]){{{shape}}}}}'
+
+
+def _table(declaration: str, rows: Sequence[str]) -> str:
+    return "\n".join([f"static const {declaration}[] = {{", *(f"  {row}," for row in rows), "};\n"])
+
+
+def _bind_shapes(model: Model, checks: Sequence[Node], c: Writer) -> str:
+    first_seen: dict[Sym, str] = {}
+    for index, (name, tensor) in enumerate(zip(model.input_names, model.graph.inputs, strict=True)):
+        for axis, dim in enumerate(tensor.shape):
+            given, here = (
+                f"m->inputs[{index}].shape[{axis}]",
+                c_string(f"axis {axis} of input '{name}'"),
+            )
+            if isinstance(dim, Sym) and dim in first_seen:
+                message = c_string("dimension '%s' is %lld on %s but %lld on %s")
+                values = f"(long long){c.dim(dim)}, {first_seen[dim]}, (long long){given}, {here}"
+                with c.block(f"if ({given} != {c.dim(dim)})"):
+                    c.line(
+                        f"return xnnc_fail(XNNC_BAD_INPUT, {message}, {c_string(str(dim))}, {values});"
+                    )
+            elif isinstance(dim, Sym):
+                first_seen[dim] = here
+                c.line(f"{c.dim(dim)} = {given};")
+    for node in checks:
+        write_check(c, describe(model.sources, node.sources), **node.attrs)
+    for index, tensor in enumerate(model.graph.outputs):
+        for axis, dim in enumerate(tensor.shape):
+            if isinstance(dim, Sym):
+                length = c.dim(dim) if dims.symbols(dim) <= dims.symbols(*first_seen) else "-1"
+                c.line(f"m->outputs[{index}].shape[{axis}] = {length};")
+    return _function(
+        "xnnc_status bind_shapes(xnnc_model* m)", ["  int64_t* const d = m->dims;", *c.lines]
+    )
+
+
+def emit_program(
+    model: Model, plan: MemoryPlan, machine: Machine, kernels: cpu_target.Kernels, weights: Weights
+) -> Program:
+    """Return the C for a lowered model. Its kernels go into `kernels` and its constants into `weights`."""
+    graph = model.graph
+    slots: dict[Atom, int] = {}
+    checks = list(itertools.takewhile(lambda node: node.op == "check", graph.nodes))
+    bind_shapes = _bind_shapes(model, checks, Writer(slots))
+    steps = Steps(model, plan, kernels, weights, Writer(slots))
+    steps.write(graph.nodes[len(checks) :])
+    names, tensors = (*model.input_names, *model.output_names), (*graph.inputs, *graph.outputs)
+    fields: dict[str, object] = {
+        "missing_feature": "missing_feature",
+        "tensors": "tensors",
+        "input_count": len(graph.inputs),
+        "output_count": len(graph.outputs),
+        "dim_count": len(slots),
+        "buffer_count": plan.buffer_count,
+        "arena_bytes": plan.arena_bytes,
+        "bind_shapes": "bind_shapes",
+        "run": "run",
+    }
+    regions = []
+    if steps.region_rows:
+        regions = [*steps.region_definitions, _table("xnnc_region regions", steps.region_rows)]
+        fields |= {
+            "regions": "regions",
+            "region_count": len(steps.region_rows),
+            "create_regions": "xnnc_create_regions",
+            "destroy_regions": "xnnc_destroy_regions",
+        }
+    locals_ = ["  int64_t* const d = m->dims;", "  uint8_t* const arena = m->arena.data;"]
+    parts = [
+        '/* Generated by xnnc. */\n#include "runtime.h"\n',
+        "".join(f"xnnc_kernel {name};\n" for name in kernels.names),
+        *regions,
+        _table("xnnc_tensor tensors", list(map(_tensor_row, names, tensors))),
+        _missing_feature(machine),
+        bind_shapes,
+        _function("xnnc_status run(xnnc_model* m)", [*locals_, *steps.c.lines]),
+        "const xnnc_program xnnc_generated = {",
+        *(f"  .{key} = {value}," for key, value in fields.items()),
+        "};\n",
+    ]
+    return Program("\n".join(parts), tuple(steps.reports))

@@ -1,0 +1,239 @@
+"""The function that runs a model: one call for each region or kernel, and C for control flow."""
+
+from collections.abc import Sequence
+
+from xnnc import cpu_target, xnn_target
+from xnnc.core.c_text import c_string
+from xnnc.core.report import StepReport
+from xnnc.emit.writer import Writer
+from xnnc.ir import dims, ops
+from xnnc.ir.dims import Dim, Sym
+from xnnc.ir.graph import Graph, Model, Node, SourceNode, Tensor
+from xnnc.ir.weights import Weights
+from xnnc.passes.memory import MemoryPlan, Place
+
+
+def describe(sources: Sequence[SourceNode], positions: Sequence[int]) -> str:
+    """Name source nodes for an error message."""
+    names = [f"{sources[at].op} '{sources[at].name}'" for at in positions]
+    return ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "the model"
+
+
+def write_check(
+    c: Writer, name: str, condition: Dim, message: str, values: Sequence[Dim] = ()
+) -> None:
+    if condition != 1:
+        text = c_string("%s: " + message.replace("%", "%%").replace("{}", "%lld"))
+        arguments = "".join(f", (long long)({c.dim(value)})" for value in values)
+        c.line(
+            f"if (!({c.dim(condition)})) return xnnc_fail(XNNC_BAD_INPUT, {text}, {c_string(name)}{arguments});"
+        )
+
+
+class Steps:
+    def __init__(
+        self,
+        model: Model,
+        plan: MemoryPlan,
+        kernels: cpu_target.Kernels,
+        weights: Weights,
+        c: Writer,
+    ) -> None:
+        self.model, self.plan, self.kernels, self.weights, self.c = model, plan, kernels, weights, c
+        self.reports: list[StepReport] = []
+        self.region_definitions: list[str] = []
+        self.region_rows: list[str] = []
+
+    def write(self, nodes: Sequence[Node]) -> None:
+        """Write the top-level `nodes`, then deliver the outputs that none of them wrote in place."""
+        self.nodes(nodes)
+        for index, output in enumerate(self.model.graph.outputs):
+            if self.plan.places.get(self.plan.owner(output)) != Place("output", index):
+                self.place_output(index)
+                self.copy(f"m->outputs[{index}].data", output)
+
+    def nodes(self, nodes: Sequence[Node]) -> None:
+        writers = {
+            "kernel": self.kernel,
+            "region": self.region,
+            "dims": self.dims_tensor,
+            "read_dim": self.read_dim,
+            "if": self.branch,
+            "loop": self.loop,
+            "check": lambda node: write_check(self.c, self.name(node), **node.attrs),
+            "reshape": lambda _: None,
+        }
+        for node in nodes:
+            writers[node.op](node)
+
+    def name(self, node: Node) -> str:
+        return describe(self.model.sources, node.sources)
+
+    # Memory.
+
+    def address(self, tensor: Tensor) -> str:
+        owner = self.plan.owner(tensor)
+        if owner.is_constant:
+            return self.weights.add(owner.array)
+        place = self.plan.places[owner]
+        return (
+            f"arena + {place.at}" if place.kind == "arena" else f"m->{place.kind}s[{place.at}].data"
+        )
+
+    def reserve(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            place = self.plan.places[tensor]
+            if place.kind == "buffer":
+                factors = self.c.dims((tensor.dtype.itemsize, *tensor.shape))
+                self.c.line(f"XNNC_RESERVE(&m->buffers[{place.at}], {factors});")
+            elif place.kind == "output":
+                self.place_output(place.at)
+
+    def place_output(self, index: int) -> None:
+        for axis, dim in enumerate(self.model.graph.outputs[index].shape):
+            if isinstance(dim, Sym):
+                self.c.line(f"m->outputs[{index}].shape[{axis}] = {self.c.dim(dim)};")
+        self.c.line(f"XNNC_TRY(xnnc_place_output(&m->outputs[{index}]));")
+
+    def copy(self, destination: str, source: Tensor) -> None:
+        self.c.line(f"memcpy({destination}, {self.address(source)}, {self.c.dim(source.nbytes)});")
+
+    def assign(
+        self, defines: Sequence[Dim], targets: Sequence[Tensor], values: Sequence[Tensor]
+    ) -> None:
+        """Give `targets` the shapes and contents of `values`, as if all at once."""
+        c = self.c
+        moves = [
+            (t, v) for t, v in zip(targets, values, strict=True) if self.plan.owner(v) is not t
+        ]
+        sizes = [c.declare(c.dim(value.nbytes)) for _, value in moves]
+        sources = [self.address(value) for _, value in moves]
+        for at, (target, value) in enumerate(moves):
+            staging = self.plan.staging.get(target)
+            if staging is not None and self.plan.owner(value) in targets:
+                self.reserve(staging)
+                self.copy(self.address(staging), value)
+                sources[at] = self.address(staging)
+        pairs = [
+            p
+            for t, v in zip(targets, values, strict=True)
+            for p in zip(t.shape, v.shape, strict=True)
+        ]
+        lengths = {
+            symbol: c.declare(c.dim(length)) for symbol, length in pairs if symbol in defines
+        }
+        for symbol, length in lengths.items():
+            c.line(f"{c.dim(symbol)} = {length};")
+        for (target, _), source, size in zip(moves, sources, sizes, strict=True):
+            self.reserve(target)
+            c.line(f"memcpy({self.address(target)}, {source}, {size});")
+
+    # Computation.
+
+    def report(self, node: Node, name: str, backend: str) -> int:
+        """Record a step, and return its number."""
+        body: Graph = node.attrs["body"]
+        constants = {t for inner in body.nodes for t in inner.inputs if t.is_constant}
+        size = sum(dims.estimate(t.nbytes) for t in (*node.inputs, *node.outputs, *constants))
+        macs = dims.estimate(ops.count_macs(node))
+        self.reports.append(StepReport(name, backend, node.sources, macs, size))
+        return len(self.reports) - 1
+
+    def kernel(self, node: Node) -> None:
+        c, launch = self.c, self.kernels.add(node)
+        self.reserve(*node.outputs)
+        arguments = [
+            c.dim(a)
+            if isinstance(a, int | Sym)
+            else f"(int64_t)({a if isinstance(a, str) else self.address(a)})"
+            for a in launch.arguments
+        ]
+        checks = [inner for inner in node.attrs["body"].nodes if inner.op == "check_index"]
+        culprits = [source for inner in checks for source in inner.sources] or node.sources
+        name, step = (
+            c_string(describe(self.model.sources, culprits)),
+            self.report(node, launch.function, "tvm"),
+        )
+        # A kernel whose result is empty may have empty axes to divide by.
+        tasks = dims.select(dims.equal(node.output.size, 0), 0, launch.work.tasks)
+        sizes = c.dims((tasks, launch.work.cycles, launch.scratch_bytes))
+        c.line(f"XNNC_TRY(xnnc_launch(m, {step}, {name}, {launch.function}, {sizes},")
+        c.line(f"    (const int64_t[]){{{', '.join(arguments)}}}));")
+
+    def region(self, node: Node) -> None:
+        c, index = self.c, len(self.region_rows)
+        name = f"region_{index}"
+        body = node.attrs["body"]
+        self.region_definitions.append(
+            xnn_target.emit_region(name, body, self.weights, self.model.sources)
+        )
+        self.region_rows.append(
+            f"{{{name}, {len(node.inputs)}, {len(node.outputs)}, {c_string(self.name(node))}}}"
+        )
+        self.reserve(*node.outputs)
+        externals = [
+            f"{{{self.address(tensor)}, {tensor.rank}, {{{c.dims(tensor.shape or [0])}}}}}"
+            for tensor in (*node.inputs, *node.outputs)
+        ]
+        c.line(f"XNNC_TRY(xnnc_run_region(m, {self.report(node, name, 'xnnpack')}, {index},")
+        c.line(f"    (const xnnc_external[]){{{', '.join(externals)}}}));")
+
+    def dims_tensor(self, node: Node) -> None:
+        self.reserve(node.output)
+        element = node.output.dtype.name.replace("bool", "uint8") + "_t"
+        values = f"(const {element}[]){{{self.c.dims(node.attrs['values'])}}}"
+        self.c.line(f"memcpy({self.address(node.output)}, ({values}), {node.output.nbytes});")
+
+    def read_dim(self, node: Node) -> None:
+        c, symbol = self.c, node.attrs["symbol"]
+        slot, (low, high) = c.dim(symbol), symbol.bounds
+        c.line(f"{slot} = *(const int64_t*)({self.address(node.inputs[0])});")
+        if (low, high) != (-(2**63), 2**63 - 1):
+            text = c_string(f"%s: %lld is not between {low} and {high}")
+            with c.block(f"if ({slot} < {c.dim(low)} || {slot} > {high})"):
+                c.line(
+                    f"return xnnc_fail(XNNC_BAD_INPUT, {text}, {c_string(self.name(node))}, (long long){slot});"
+                )
+
+    # Control flow.
+
+    def branch(self, node: Node) -> None:
+        heads = (f"if (*({self.address(node.inputs[0])}))", "else")
+        for head, body in zip(heads, (node.attrs["then"], node.attrs["otherwise"]), strict=True):
+            with self.c.block(head):
+                self.nodes(body.nodes)
+                self.assign(node.attrs["defines"], node.outputs, body.outputs)
+
+    def loop(self, node: Node) -> None:
+        c, attrs, carried = self.c, node.attrs, len(node.inputs)
+        body, defines = attrs["body"], attrs["defines"]
+        state, scans = node.outputs[:carried], node.outputs[carried:]
+        self.assign(defines, state, node.inputs)
+        for scan in scans:
+            for symbol in (dim for dim in scan.shape if dim in defines):
+                c.line(f"{c.dim(symbol)} = 0;")
+            self.reserve(scan)
+        i, trips = c.dim(attrs["iteration"]), c.dim(attrs["trips"])
+        going = f" && *({self.address(state[0])})" if attrs["conditional"] else ""
+        with c.block(f"for ({i} = 0; {i} < {trips}{going}; {i}++)"):
+            self.nodes(body.nodes)
+            for scan, value in zip(scans, body.outputs[carried:], strict=True):
+                self.append(node, scan, value)
+            self.assign(defines, state, body.outputs[:carried])
+
+    def append(self, loop: Node, scan: Tensor, value: Tensor) -> None:
+        """Make `value` this iteration's part of `scan`."""
+        c, iteration, place = self.c, loop.attrs["iteration"], self.plan.places[scan]
+        for length, actual in zip(scan.shape[1:], value.shape, strict=True):
+            if length in loop.attrs["defines"]:
+                same = dims.maximum(dims.equal(iteration, 0), dims.equal(length, actual))
+                message = "a scan output's length changed from {} to {}"
+                write_check(c, self.name(loop), same, message, (length, actual))
+                c.line(f"{c.dim(length)} = {c.dim(actual)};")
+        if place.kind == "buffer":
+            c.line(
+                f"XNNC_TRY(xnnc_extend(&m->buffers[{place.at}], {c.dims((iteration, value.nbytes))}));"
+            )
+        self.copy(f"{self.address(scan)} + {c.dim(iteration * value.nbytes)}", value)
+        if scan.shape[0] in loop.attrs["defines"]:
+            c.line(f"{c.dim(scan.shape[0])} = {c.dim(iteration + 1)};")

@@ -1,0 +1,70 @@
+"""Chooses between XNNPACK and generated kernels, and explains the choice for each source node."""
+
+from collections import Counter
+
+from xnnc import xnn_target
+from xnnc.core.report import NodeReport
+from xnnc.ir import dims, ops
+from xnnc.ir.graph import Graph, Model, Node
+from xnnc.passes import Target
+from xnnc.passes.fusion import VIEWS
+
+_GLUE = frozenset({"check", "read_dim", "dims"})
+
+
+def xnnpack_target(backend: str) -> Target:
+    """Return XNNPACK's rules as the `backend` option narrows them."""
+
+    def refusal(node: Node) -> str | None:
+        if backend == "tvm":
+            return "--backend tvm asks for generated kernels"
+        if reason := xnn_target.refusal(node):
+            return reason
+        return "a generated kernel is faster" if backend == "auto" else None
+
+    return Target("xnnpack", refusal, xnn_target.region_key)
+
+
+def count_source_macs(graph: Graph) -> Counter[int]:
+    """Return the multiply-accumulates of each source node, from the graph as it was imported."""
+    macs: Counter[int] = Counter()
+    for node in graph.nodes:
+        macs[node.sources[0] if node.sources else -1] += dims.estimate(ops.count_macs(node))
+    return macs
+
+
+def report_nodes(model: Model, macs: Counter[int], target: Target) -> tuple[NodeReport, ...]:
+    """Say where each source node of a partitioned model runs.
+
+    A source node may have become several operators; the one that does most of its work counts.
+    """
+    best: dict[int, tuple[tuple[int, ...], str, str | None]] = {}
+
+    def visit(graph: Graph, backend: str) -> None:
+        for node in graph.nodes:
+            if node.op == "region":
+                visit(node.attrs["body"], node.attrs["target"])
+                continue
+            if node.op in _GLUE or (node.op == "reshape" and backend == "tvm"):
+                continue
+            reason = target.refusal(node) if backend == "tvm" else None
+            size = max(
+                (dims.estimate(tensor.size, 2) for tensor in (*node.inputs, *node.outputs)),
+                default=0,
+            )
+            rank = (
+                dims.estimate(ops.count_macs(node)),
+                node.op not in VIEWS,
+                size,
+                backend == "tvm",
+            )
+            for source in node.sources:
+                if source not in best or rank > best[source][0]:
+                    best[source] = (rank, backend, reason)
+
+    visit(model.graph, "tvm")
+    folded = ((), "folded", "it is computed when compiling, or is part of another node's work")
+    return tuple(
+        NodeReport(source.name, source.op, *best.get(at, folded)[1:], macs[at], source.digest)
+        for at, source in enumerate(model.sources)
+    )
