@@ -6,7 +6,7 @@ from functools import partial, reduce
 from xnnc.core.errors import Unsupported
 from xnnc.ir import ops
 from xnnc.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, working_type
-from xnnc.ir.graph import Tensor, constant
+from xnnc.ir.graph import Tensor
 from xnnc.relay_frontend.arguments import Converter, Table, choose, known, scalar, widen
 from xnnc.relay_frontend.converters.accurate import expm1, log, log1p
 from xnnc.relay_frontend.converters.narrow_types import convert

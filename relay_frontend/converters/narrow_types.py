@@ -45,7 +45,7 @@ def convert(x: Tensor, dtype: DType, *, saturate: bool = True, round_mode: str =
 
 def _decode_integer(x: Tensor) -> Tensor:
     info = integer_info(x.dtype)
-    spare = 8 - info.bits
+    spare = 8 - int(info.bits)
     return (ops.bitcast(x, dtype=INT8 if info.min else UINT8) << spare) >> spare
 
 
