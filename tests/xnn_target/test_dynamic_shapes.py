@@ -65,9 +65,9 @@ def test_an_operand_is_not_overwritten_once_it_broadcasts():
         node("Tanh", "d", "e"),
         node("Neg", "e"),
     ]
-    proto = model(nodes, {"a": dynamic("n", "m", 1), "b": dynamic("m")})
+    proto = model(nodes, {"a": dynamic("n", "m", 1), "b": dynamic(1, 1, "m")})
     sizes = [(32, 1), (2, 3)]
-    on_xnnpack(proto, *({"a": random(n, m, 1), "b": random(m)} for n, m in sizes))
+    on_xnnpack(proto, *({"a": random(n, m, 1), "b": random(1, 1, m)} for n, m in sizes))
 
 
 def test_one_branch_is_empty_and_another_is_not():
