@@ -2,7 +2,8 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -10,8 +11,9 @@ import onnx
 from xnnc.core.errors import Error, NeedsConstant, Unsupported
 from xnnc.core.options import Options
 from xnnc.ir.graph import Graph, Model, Tensor, constant, tracing
-from xnnc.relay_frontend.arguments import NotConstant
+from xnnc.relay_frontend.arguments import NotConstant, Value
 from xnnc.relay_frontend.inputs import declare_inputs
+from xnnc.relay_frontend.minimums import Minimum, find_minimums, with_minimums
 from xnnc.relay_frontend.model_file import domain_of, opsets_of, read_model, text_of
 from xnnc.relay_frontend.scope import Failure, Failures, Scope
 from xnnc.relay_frontend.sources import describe
@@ -40,26 +42,34 @@ def _import(model: onnx.ModelProto, folder: Path | None, options: Options) -> Mo
     weights = reader.initializers(graph)
     inputs = declare_inputs([v for v in graph.input if v.name not in weights], options.input_shapes)
     functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
-    values = ChainMap({**{name: constant(array) for name, array in weights.items()}, **inputs})
-    scope = Scope(reader, functions, opsets, values)
+    constants = {name: constant(array) for name, array in weights.items()}
     names = list(dict.fromkeys(value.name for value in graph.output))
-    with tracing() as nodes:
-        try:
-            results = scope.run(graph.node, names)
-        except Failures as failures:
-            raise _refusal(failures.failures, inputs) from failures.failures[0].error
-    outputs = []
-    for name, result in zip(names, results, strict=True):
-        if not isinstance(result, Tensor):
-            kind = "an empty optional" if result is None else "a sequence"
-            raise Unsupported(f"the output {name!r} is {kind}; outputs must be tensors")
-        outputs.append(result)
-    return Model(
-        Graph(tuple(inputs.values()), nodes, tuple(outputs)),
-        tuple(map(text_of, inputs)),
-        tuple(map(text_of, names)),
-        tuple(describe(graph, weights, reader)),
-    )
+
+    def convert(parameters: Mapping[str, Tensor], minimums: Iterable[Minimum]) -> Graph:
+        scope = Scope(reader, functions, opsets, ChainMap({**constants, **parameters}))
+        with tracing() as nodes:
+            for minimum in minimums:
+                minimum.enforce()
+            outputs = tuple(map(_as_output, names, scope.run(graph.node, names)))
+        return Graph(tuple(parameters.values()), nodes, outputs)
+
+    try:
+        result = convert(inputs, ())
+    except Failures as failures:
+        raise _refusal(failures.failures, inputs) from failures.failures[0].error
+    if minimums := find_minimums(result.inputs, result.nodes):
+        bounded = {name: with_minimums(tensor, minimums) for name, tensor in inputs.items()}
+        with suppress(Failures):  # The bounds may doom a branch that is never taken.
+            result = convert(bounded, minimums.values())
+    sources = tuple(describe(graph, weights, reader))
+    return Model(result, tuple(map(text_of, inputs)), tuple(map(text_of, names)), sources)
+
+
+def _as_output(name: str, value: Value) -> Tensor:
+    if not isinstance(value, Tensor):
+        kind = "an empty optional" if value is None else "a sequence"
+        raise Unsupported(f"the output {name!r} is {kind}; outputs must be tensors")
+    return value
 
 
 def _refusal(failures: list[Failure], inputs: Mapping[str, Tensor]) -> Unsupported:

@@ -24,7 +24,8 @@ def _true_positions(mask: Tensor) -> Tensor:
     if mask.is_constant:
         return constant(mask.array.nonzero()[0], INT64)
     ones = ops.cast(mask, INT64)
-    count = dim_of(ops.reduce(ones, kind="sum", axes=[0]), 0, dims.bounds(mask.size)[1])
+    most = min(dims.bounds(mask.size)[1], dims.LONGEST_AXIS)
+    count = dim_of(ops.reduce(ones, kind="sum", axes=[0]), 0, most)
     # The false elements all land in one spare slot at the end.
     slots = ops.where(mask, ops.cumulate(ones, kind="sum", axis=0) - 1, count)
     return ops.narrow(_placed(ops.iota(mask.size), slots, count + 1), 0, 0, count)

@@ -94,6 +94,29 @@ def test_sizes_that_are_inputs(operator, arguments):
     check(model([operator], feeds[0]), *feeds, reference=onnx_runtime)
 
 
+def test_the_shortest_input_is_learnt_enforced_and_used_to_simplify_shapes():
+    nodes = [
+        node("Conv", "x w", "a", strides=[5]),
+        node("Conv", "a w", "b", strides=[2], name="second"),
+        node("Pad", "b pads", "longer"),
+        node("Slice", "longer zero last last", "c"),
+        node("Add", "b c"),
+    ]
+    weights = {
+        "w": random(1, 1, 10),
+        "pads": ints(0, 0, 1, 0, 0, 0),
+        "zero": ints(0),
+        "last": ints(-1),
+    }
+    proto = model(nodes, {"x": (F32, [1, 1, "samples"])}, constants=weights)
+    (_, _, samples), result, kinds = imported(proto)
+    assert (result[2], kinds.count("check")) == (((samples - 10) // 5 - 9) // 2 + 1, 1)
+    check(proto, {"x": random(1, 1, 55)}, {"x": random(1, 1, 99)}, reference=onnx_runtime)
+    message = "'second'.*at least 55, but it is 54"
+    with compiled(proto) as (library, _), pytest.raises(xnnc.Error, match=message):
+        library.run({"x": random(1, 1, 54)})
+
+
 def test_an_empty_selection_flows_through_later_nodes():
     nodes = [node("Compress", "x keep", "kept", axis=0), node("ReduceSum", "kept", keepdims=0)]
     feeds = [{"x": random(3, 2), "keep": np.array(keep, bool)} for keep in ([1, 0, 1], [0, 0, 0])]

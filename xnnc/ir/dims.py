@@ -308,6 +308,11 @@ def less(a: Dim, b: Dim) -> Dim:
     return _operation("less", (as_dim(a), as_dim(b)), 0, 1)
 
 
+def meets_lower_bound(unknown: Sym) -> Dim:
+    """Return the test that a symbol is not below its bound. `less` would take that on trust."""
+    return _operation("less", (unknown.bounds[0] - 1, unknown), 0, 1)
+
+
 def equal(a: Dim, b: Dim) -> Dim:
     """Return 1 if a = b, else 0."""
     if a == b or _at_most(a + 1, b) or _at_most(b + 1, a):
