@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 
 import xnnc
 
@@ -23,9 +23,11 @@ SENTENCES = (
 )
 
 
-def embed(model: xnnc.Model, tokenizer: Tokenizer, sentences: Sequence[str]) -> NDArray[np.float32]:
+def embed(
+    model: xnnc.Model, tokenizer: CompiledTokenizer, sentences: Sequence[str]
+) -> NDArray[np.float32]:
     """Return a unit vector for each sentence. The batch is as long as its longest sentence."""
-    tokens = tokenizer.encode_batch(list(sentences))
+    tokens = tokenizer.encode_batch(sentences, padding=Padding(), truncation=Truncation(MAX_TOKENS))
     mask = np.array([each.attention_mask for each in tokens], np.int64)
     feeds = {
         "input_ids": np.array([each.ids for each in tokens], np.int64),
@@ -45,9 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--folder", type=Path, default=Path("build/demo"), help="for the library")
     arguments = parser.parse_args(argv)
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_padding()  # To the longest in a batch, instead of to a fixed length.
-    tokenizer.enable_truncation(MAX_TOKENS)
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
     library = arguments.folder / "minilm.so"

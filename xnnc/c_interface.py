@@ -8,8 +8,6 @@ from typing import BinaryIO
 
 from xnnc.core.errors import Error
 
-FORMAT_VERSION = 1
-
 
 class Tensor(ctypes.Structure):
     _fields_ = (

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from xnnc.c_interface import FORMAT_VERSION
 from xnnc.core.errors import Error
 from xnnc.core.report import REPORT_SECTION, Report
 
+FORMAT_VERSION = 1  # XNNC_FORMAT_VERSION in xnnc.h.
 NOTICES_SECTION = ".xnnc_notices"
 
 _MAGIC = b"\x7fELF"

@@ -144,6 +144,13 @@ def test_bad_usage(cli, command):
     assert err.startswith("usage: xnnc")
 
 
+def test_a_fault_in_xnnc_itself_gives_no_traceback(cli, monkeypatch):
+    monkeypatch.setattr(xnnc, "load", lambda *arguments: {}["key"])
+    status, _, err = cli("run", "model.so", "inputs.npz")
+    assert status == 1
+    assert err.startswith("xnnc: internal error: KeyError('key')\n")
+
+
 def test_commands_on_a_library_import_no_compiler(dense):
     script = """
 import sys

@@ -37,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     model: Path = arguments.model
     output: Path = arguments.output or model.parent / f"{model.stem}.so"
-    keywords = vars(arguments) | {"output": output, "input_shapes": dict(arguments.input_shapes)}
+    keywords = dict(vars(arguments))
+    keywords.update(output=output, input_shapes=dict(arguments.input_shapes))
     del keywords["command"]
 
     start = time.perf_counter()

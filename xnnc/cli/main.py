@@ -37,10 +37,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         return 128 + signal.SIGPIPE
     except (Error, OSError, MemoryError) as error:
-        lines = (str(error) or "out of memory").split("\n")
-        print("xnnc:", "\n".join(map(printable, lines)), file=sys.stderr)
+        _complain(str(error) or "out of memory")
+        return 1
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        _complain(f"internal error: {error!r}\n`python -X dev -m xnnc ...` shows the traceback")
         return 1
     except KeyboardInterrupt:
-        print("xnnc: interrupted", file=sys.stderr)
+        _complain("interrupted")
         return 128 + signal.SIGINT
     return status
+
+
+def _complain(message: str) -> None:
+    print("xnnc:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)

@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 import xnnc
 from tests.support import samples
-from xnnc.c_interface import FORMAT_VERSION
+from xnnc.library_file import FORMAT_VERSION
 from xnnc.toolchain.cache import cache_folder
 from xnnc.toolchain.glibc import LINK_INPUTS, capture_glibc, clang_command
 from xnnc.toolchain.link import RUNTIME_FOLDER
