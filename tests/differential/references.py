@@ -10,7 +10,6 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as onnxruntime_errors
 
-
 # ONNX Runtime refuses a newer model outright. The next opset changes nothing that is generated.
 _ONNXRUNTIME_OPSET = 28
 
@@ -58,7 +57,10 @@ def run_onnx_reference(node, opset, feeds):
 
 
 def run_onnxruntime(node, opset, feeds):
-    """Return the node's outputs for each feed; from onnx.reference if a dtype has no kernel."""
+    """Return the node's outputs for each feed.
+
+    Where it has no kernel for a dtype, float32 stands in for float64, else onnx.reference answers.
+    """
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -71,9 +73,17 @@ def run_onnxruntime(node, opset, feeds):
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
         return [session.run(None, feed) for feed in feeds]
     except onnxruntime_errors.NotImplemented:
-        return run_onnx_reference(node, opset, feeds)
+        if all(array.dtype != np.float64 for array in feeds[0].values()):
+            return run_onnx_reference(node, opset, feeds)
     except Exception as error:  # Nor has it.
         raise NoAnswer(error) from error
+    singles = [{n: _recast(a, np.float64, np.float32) for n, a in feed.items()} for feed in feeds]
+    answers = run_onnxruntime(node, opset, singles)
+    return [[_recast(array, np.float32, np.float64) for array in answer] for answer in answers]
+
+
+def _recast(array, old, new):
+    return array.astype(new) if array.dtype == old else array
 
 
 def evaluations(model, feed):
