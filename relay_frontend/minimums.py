@@ -33,18 +33,26 @@ def find_minimums(inputs: Iterable[Tensor], nodes: Iterable[Node]) -> dict[Atom,
     checks = {node.attrs["condition"]: node for node in nodes if node.op == "check"}
     minimums = {}
     for atom in sorted(dims.symbols(*(dim for tensor in inputs for dim in tensor.shape))):
-        own = {c: node for c, node in checks.items() if dims.symbols(c) == {atom}}
-        low, step, culprit = atom.low, 1, None
-        for _ in range(_SEARCH_STEPS):  # Gallop past ranges that fail as a whole.
-            trial = {atom: dims.symbol("", low, low + step - 1) if step > 1 else low}
-            failed = next((n for c, n in own.items() if dims.substitute(c, trial) == 0), None)
-            if failed:
-                low, step, culprit = low + step, step * 2, failed
-            elif (step := step // 2) == 0:
-                break
+        low, culprit = atom.low, None
+        for condition, node in checks.items():
+            if dims.symbols(condition) == {atom}:
+                passing = _skip_failures(condition, atom, low)
+                low, culprit = passing, node if passing > low else culprit
         if culprit and low <= atom.high:
             minimums[atom] = Minimum(dims.symbol(atom.name, low, atom.high), culprit.sources)
     return minimums
+
+
+def _skip_failures(condition: Dim, atom: Atom, low: int) -> int:
+    """Gallop from `low` past the values of `atom` for which `condition` is provably 0."""
+    step = 1
+    for _ in range(_SEARCH_STEPS):
+        trial = dims.symbol("", low, low + step - 1) if step > 1 else low
+        if dims.substitute(condition, {atom: trial}) == 0:
+            low, step = low + step, step * 2
+        elif (step := step // 2) == 0:
+            break
+    return low
 
 
 def with_minimums(tensor: Tensor, minimums: Mapping[Atom, Minimum]) -> Tensor:

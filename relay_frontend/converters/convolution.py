@@ -65,7 +65,8 @@ def conv_transpose(
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis - len(kernel)] if output_shape else length * stride
             excess = (length - 1) * stride + window.spans[axis] + extras[axis] - wanted
-            before, _ = split_padding(dims.maximum(excess, 0), auto_pad)
+            # An output_shape beyond the full result only extends its end, as output_padding does.
+            before, _ = split_padding(dims.maximum(excess, 0) if output_shape else excess, auto_pad)
             after = excess - before
         crops.append((before, after - extras[axis]))
     channels, per_group = weights.shape[:2]

@@ -35,7 +35,7 @@ def _real(dim: Dim) -> Tensor:
 
 @dataclass(frozen=True)
 class _Axis:
-    """How one axis is resized. Scalars are float64."""
+    """How one axis is resized."""
 
     axis: int
     old: Dim
@@ -45,11 +45,15 @@ class _Axis:
 
     @property
     def scale(self) -> Tensor:
-        return _real(self.new) / _real(self.old) if self.factor is None else self.factor
+        if self.factor is None:
+            return _real(self.new) / _real(self.old)
+        return ops.cast(self.factor, FLOAT64)
 
     def unscale(self, x: Tensor) -> Tensor:
-        # Dividing last keeps a position exact when it is a whole or a half.
-        return x * _real(self.old) / _real(self.new) if self.factor is None else x / self.factor
+        if self.factor is None:  # Dividing last keeps a whole or half position exact.
+            return x * _real(self.old) / _real(self.new)
+        # Rounding to the precision of the scale makes 3 / 0.6 be 5, and not just below it.
+        return ops.cast(ops.cast(x, self.factor.dtype) / self.factor, FLOAT64)
 
     def sources(self, mode: str) -> Tensor:
         """Return the position in the input of each output pixel."""
@@ -58,6 +62,9 @@ class _Axis:
         centred = self.unscale(pixel + 0.5) - 0.5
         spread = pixel * last / _real(dims.maximum(self.new - 1, 1))
         start, end = self.region or (_real(0), _real(1))
+        offset, extent = (
+            ops.cast(x, FLOAT64) for x in (start * number(self.old - 1, start.dtype), end - start)
+        )
         formulas: dict[str, Callable[[], Tensor]] = {
             "half_pixel": lambda: centred,
             "half_pixel_symmetric": lambda: (
@@ -67,9 +74,7 @@ class _Axis:
             "align_corners": lambda: spread,
             "asymmetric": lambda: self.unscale(pixel),
             "tf_half_pixel_for_nn": lambda: centred + 0.5,
-            "tf_crop_and_resize": lambda: (
-                ops.where(several, spread, last / 2) * (end - start) + start * last
-            ),
+            "tf_crop_and_resize": lambda: ops.where(several, spread, last / 2) * extent + offset,
         }
         return choose("coordinate_transformation_mode", mode, formulas)()
 
@@ -84,7 +89,7 @@ def _scaled(axis: int, old: Dim, scale: Tensor) -> _Axis:
     else:
         new = dim_of(ops.cast(number(old, FLOAT32) * ops.cast(scale, FLOAT32), INT64))
     exact = top and new * bottom == old * top
-    return _Axis(axis, old, new, None if exact else ops.cast(scale, FLOAT64))
+    return _Axis(axis, old, new, None if exact else widen(scale))
 
 
 def _sized(x: Tensor, axes: list[int], sizes: list[Dim], policy: str) -> list[_Axis]:
@@ -181,6 +186,16 @@ def _plan(
     return [_scaled(a, x.shape[a], s) for a, s in zip(chosen, elements(scales), strict=True)]
 
 
+def _with_regions(plans: list[_Axis], roi: Tensor | None) -> list[_Axis]:
+    if roi is None or roi.size != 2 * len(plans):
+        raise Unsupported(f"tf_crop_and_resize needs a roi of {2 * len(plans)} values")
+    ends = elements(widen(roi))
+    return [
+        plan if (start.scalar, end.scalar) == (0, 1) else replace(plan, region=(start, end))
+        for plan, start, end in zip(plans, ends, ends[len(plans) :], strict=False)
+    ]
+
+
 def resize(
     x: Tensor,
     roi: Tensor | None = None,
@@ -200,15 +215,7 @@ def resize(
     one_of("mode", mode, "nearest", "linear", "cubic")
     plans = _plan(x, scales, sizes, axes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    if crops:
-        if roi is None or roi.size != 2 * len(plans):
-            raise Unsupported(f"tf_crop_and_resize needs a roi of {2 * len(plans)} values")
-        ends = elements(ops.cast(roi, FLOAT64))
-        regions = zip(plans, ends, ends[len(plans) :], strict=False)
-        plans = [
-            replace(p, region=(a, b)) if (a.scalar, b.scalar) != (0, 1) else p
-            for p, a, b in regions
-        ]
+    plans = _with_regions(plans, roi) if crops else plans
     plans = [p for p in plans if p.new != p.old or p.factor is not None or p.region is not None]
     for plan in plans:
         possible = dims.maximum(dims.less(0, plan.old), dims.equal(plan.new, 0))

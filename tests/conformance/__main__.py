@@ -6,9 +6,12 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 
 from tests.conformance.cases import SUITES, VERDICTS, judge, load
 from xnnc.core.options import BACKENDS
+
+BATCH = 20  # Starting a process costs about as much as a case.
 
 
 def main():
@@ -16,7 +19,7 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="run the cases whose names match")
     parser.add_argument("--suite", choices=SUITES, default="node")
     parser.add_argument("--backend", choices=BACKENDS, default="auto")
-    parser.add_argument("--jobs", type=int, default=1, help="how many cases run at once")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once")
     parser.add_argument("--refusals", action="store_true", help="also say why each is refused")
     arguments = parser.parse_args()
 
@@ -25,7 +28,8 @@ def main():
         parser.error(f"no case matches {arguments.pattern!r}")
     counts = Counter()
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        results = pool.map(partial(judge, backend=arguments.backend), cases)
+        batches = [cases[start : start + BATCH] for start in range(0, len(cases), BATCH)]
+        results = chain.from_iterable(pool.map(partial(judge, backend=arguments.backend), batches))
         for case, (verdict, details) in zip(cases, results, strict=True):
             counts[verdict] += 1
             if verdict != "passed" and (verdict != "refused" or arguments.refusals):

@@ -48,12 +48,21 @@ def _read(case):
     return Case(case.name, onnx.load(folder / "model.onnx"), data_sets, case.rtol, case.atol)
 
 
-def judge(case, backend="auto"):
-    """Return one of `VERDICTS`, and the details. A crash ends only a process of the case's own."""
+def judge(cases, backend="auto"):
+    """Return one of `VERDICTS` and the details for each case.
+
+    They share a process of their own. If that dies, each is tried alone, to find which killed it.
+    """
     try:
-        return isolated(_judge, case, backend)
+        return isolated(_judge_each, cases, backend)
     except Died as death:
-        return "crashed", str(death)
+        if len(cases) == 1:
+            return [("crashed", str(death))]
+    return [judge([case], backend)[0] for case in cases]
+
+
+def _judge_each(cases, backend):
+    return [_judge(case, backend) for case in cases]
 
 
 def _judge(case, backend):

@@ -17,11 +17,11 @@ LIMITS = (
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize(("suite", "one_in"), [("node", 25), ("simple", 2)])
 def test_cases_pass_or_meet_a_known_limit(suite, one_in, shard):
-    results = {case.name: judge(case) for case in load(suite)[::one_in][shard::SHARDS]}
-    assert results
+    cases = load(suite)[::one_in][shard::SHARDS]
+    assert cases
     failures = {
-        name: (verdict, details)
-        for name, (verdict, details) in results.items()
+        case.name: (verdict, details)
+        for case, (verdict, details) in zip(cases, judge(cases), strict=True)
         if verdict != "passed" and not (verdict == "refused" and re.search(LIMITS, details))
     }
     assert failures == {}
