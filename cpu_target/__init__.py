@@ -1,12 +1,13 @@
-"""The generated back end: fused, vectorised and threaded kernels for every operator, through TVM."""
+"""The generated back end: fused, vectorised and threaded kernels for every operator."""
 
-from xnnc.cpu_target.codegen import ANCHORS, Kernels, Launch
+from xnnc.cpu_target.advantage import advantage
 from xnnc.cpu_target.lowering import LOWERINGS
+from xnnc.cpu_target.operators import ANCHORS, generate
 from xnnc.ir.graph import Graph, Node
 from xnnc.passes.fusion import fuse
 from xnnc.passes.rewrite import rewrite
 
-__all__ = ["Kernels", "Launch", "lower", "takes_composite"]
+__all__ = ["advantage", "generate", "lower", "takes_composite"]
 
 
 def takes_composite(node: Node) -> bool:

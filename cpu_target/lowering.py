@@ -1,6 +1,8 @@
-"""Rewrites operators into the forms that this target has kernels for. All are exact."""
+"""Rewrites operators into the forms that this target has kernels for."""
 
+from xnnc.cpu_target.winograd import best_patch
 from xnnc.ir import dims, ops
+from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Node, Tensor, constant, emit_many
 from xnnc.passes.rewrite import Private, Rule, made_by
 
@@ -36,6 +38,21 @@ def depthwise(node: Node, _: Private) -> Tensor | None:
     return _retag(node, "depthwise", ops.view(copies, (*x.shape[:-1], channels)), *parameters)
 
 
+def winograd(node: Node, _: Private) -> Tensor | None:
+    if node.op != "conv" or node.output.rank > 4 or node.output.dtype != FLOAT32:
+        return None
+    (x, weights, *bias), attrs = node.inputs, node.attrs
+    is_dense = {attrs["groups"], *attrs["strides"], *attrs["dilations"]} == {1}
+    if not is_dense or not weights.is_constant or not (patch := best_patch(node)):
+        return None
+    if node.output.rank == 4:
+        return _retag(node, "winograd", x, weights, *bias, patch=patch)
+    operands = [ops.unsqueeze(x, 1), ops.unsqueeze(weights, 1), *bias]
+    result = (ops.with_dim(node.output.shape, 0, x.shape[0], 1), x.dtype)
+    line = {"pads": ((0, 0), *attrs["pads"]), "patch": (1, *patch)}
+    return emit_many("winograd", operands, [result], line)[0]
+
+
 def pad_first(node: Node, _: Private) -> tuple[Tensor, ...] | None:
     """Pad the input in memory, so that the product's inner loop has no border to test for."""
     if node.op != "conv" or all(pads == (0, 0) for pads in node.attrs["pads"]):
@@ -60,5 +77,5 @@ def has_few_channels(image: Tensor) -> bool:
 # Each list is one rewrite: a rule does not see what another in its list made.
 LOWERINGS: tuple[tuple[Rule, ...], ...] = (
     (late_bias,),
-    (matrix_times_vector, depthwise, pad_first),
+    (matrix_times_vector, depthwise, winograd, pad_first),
 )

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from xnnc.cpu_target.kernel import Index, Kernel, Work, broadcast_index, ravel, typical, unravel
-from xnnc.cpu_target.pointwise import COSTLY
-from xnnc.cpu_target.storage import Memory, register_type
 from xnnc.cpu_target.tiles import Sums, Tiling, multiply, prefetch_share
-from xnnc.cpu_target.tir import Cell, Value
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import working_type
 from xnnc.ir.graph import Array, Node
+from xnnc.passes.loops.kernel import Index, Kernel, Work, broadcast_index, ravel, typical, unravel
+from xnnc.passes.loops.pointwise import COSTLY
+from xnnc.passes.loops.storage import Memory, register_type
+from xnnc.passes.loops.tir import Cell, Value
 
 _SMALL_BLOCK = 16 * 1024  # Bytes of the left operand that stay in the first-level cache,
 _LARGE_BLOCK = 256 * 1024  # and in the second.
@@ -152,9 +152,8 @@ class _Multiplier:
                 ) -> list[Value]:
                     at = ravel(step, product.depth)
                     if streams:
-                        prefetch_share(
-                            panels, start + self.panel_size, at, tile - first, tiling, self.depth
-                        )
+                        size, at_tile = self.panel_size, (tile - first) * self.depth + at
+                        prefetch_share(panels, start + size, size, at_tile, count * self.depth)
                     return [panels.load(start + at * tiling.width + column) for column in columns]
 
                 def left(row: int, step: Index, rows: list[Index] = rows) -> Value:

@@ -5,14 +5,14 @@ Each row is walked once for each reduction, then once more if the result is as l
 
 from collections.abc import Callable, Iterator
 
-from xnnc.cpu_target.kernel import Index, Kernel, Work, ravel, unravel
-from xnnc.cpu_target.pointwise import COSTLY, FUNCTIONS
-from xnnc.cpu_target.storage import register_type
-from xnnc.cpu_target.tir import Cell, Value
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import working_type
 from xnnc.ir.graph import Node, Tensor
+from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, unravel
+from xnnc.passes.loops.pointwise import COSTLY, FUNCTIONS
+from xnnc.passes.loops.storage import register_type
+from xnnc.passes.loops.tir import Cell, Value
 
 _CHAINS = 4  # Independent accumulators, to hide the latency of an addition.
 _BLOCK = 256  # A long sum is added up in blocks of this many steps, which keeps its error small.

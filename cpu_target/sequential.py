@@ -1,14 +1,14 @@
 """Kernels in which each step depends on the last: running sums, scatter, top-k and suppression."""
 
-from xnnc.cpu_target.functions import at_least, at_most
-from xnnc.cpu_target.kernel import Index, Kernel, Work, ravel
-from xnnc.cpu_target.pointwise import FUNCTIONS
-from xnnc.cpu_target.storage import register_type
-from xnnc.cpu_target.tir import INDEX, Cell, Value
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import FLOAT32, INT64
 from xnnc.ir.graph import Node
+from xnnc.passes.loops.functions import at_least, at_most
+from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel
+from xnnc.passes.loops.pointwise import FUNCTIONS
+from xnnc.passes.loops.storage import register_type
+from xnnc.passes.loops.tir import Cell, Value
 
 
 def generate_cumulate(kernel: Kernel, node: Node) -> Work:
@@ -62,7 +62,7 @@ def generate_top_k(kernel: Kernel, node: Node) -> Work:
 
     def sift_down(row: Index, position: Value, start: Dim, size: Dim) -> None:
         hole = Cell(code.integer(start))
-        going = Cell((hole.get() * 2 + 1 < code.integer(size)).cast(INDEX))
+        going = Cell((hole.get() * 2 + 1 < code.integer(size)).cast(code.index_type))
         for _ in code.repeat_while(going):
             first = hole.get() * 2 + 1
             second = at_most(first + 1, code.integer(size - 1))
@@ -73,7 +73,7 @@ def generate_top_k(kernel: Kernel, node: Node) -> Work:
             for _ in code.when(is_worse(row, child_position, position)):
                 heap.store(code.symbol(hole.get()), child_position)
                 hole.set(child)
-                going.set((child * 2 + 1 < code.integer(size)).cast(INDEX))
+                going.set((child * 2 + 1 < code.integer(size)).cast(code.index_type))
         heap.store(code.symbol(hole.get()), position)
 
     for row in kernel.tasks(*x.shape[:-1]):
@@ -117,6 +117,6 @@ def generate_suppress(kernel: Kernel, node: Node) -> Work:
                     survives.set(survives.get() & (~clash.any()).cast("int32"))
                 for side, edge in enumerate(box):
                     kept.store(ravel((side, so_far), (4, count)), edge)
-                kept_count.set(kept_count.get() + survives.get().cast(INDEX))
+                kept_count.set(kept_count.get() + survives.get().cast(code.index_type))
             kernel.store((group, at), survives.get().cast("bool"))
     return Work(groups, 32 * candidates.size)

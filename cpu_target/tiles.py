@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from xnnc.cpu_target.kernel import Index, Kernel, typical
-from xnnc.cpu_target.storage import Memory
-from xnnc.cpu_target.tir import Cell, Code, Value
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Array, DType
+from xnnc.passes.loops.kernel import Index, Kernel, typical
+from xnnc.passes.loops.storage import Memory
+from xnnc.passes.loops.tir import Cell, Code, Value
 
 # What is assumed of every core: each cycle it starts two multiply-adds, which take four cycles,
 # and two loads.
@@ -96,6 +96,13 @@ class Tiling:
         for _ in code.when(dims.equal(panel, whole) if rest else 0):
             yield rest
 
+    def first_row(self, tile: Dim) -> Dim:
+        """Return where `tile` starts. One past the last tile gives the number of rows."""
+        if not isinstance(self.rows, int):
+            return dims.minimum(tile * self.height, self.rows)
+        short, tall = divmod(self.rows, typical(self.tiles))
+        return tile * short + dims.minimum(tile, tall)
+
     def row_tiles(self, code: Code, first: Dim, stop: Dim) -> Iterator[tuple[Dim, list[Dim]]]:
         """Loop over these tiles of a panel. Yields each tile's number and its rows."""
         if not isinstance(self.rows, int):  # The last tile repeats its last row.
@@ -148,10 +155,7 @@ def multiply(
     return [[cell.get() for cell in row] for row in cells]
 
 
-def prefetch_share(
-    memory: Memory, start: Dim, step: Dim, tile: Dim, tiling: Tiling, depth: Dim
-) -> None:
-    """Fetch this step's share of the panel at `start`, so that it arrives while this one is used."""
-    line = CACHE_LINE // memory.dtype.itemsize
-    share = min(math.ceil(tiling.width / typical(tiling.tiles)), line)
-    memory.buffer.prefetch(start + (tile * depth + step) * share)
+def prefetch_share(memory: Memory, start: Dim, size: Dim, step: Dim, steps: Dim) -> None:
+    """Spread the fetching of `size` elements from `start` over `steps`, to hide its latency."""
+    share = min(math.ceil(typical(size) / typical(steps)), CACHE_LINE // memory.dtype.itemsize)
+    memory.buffer.prefetch(start + step * share)

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xnnc.cpu_target.kernel import Index, Kernel, Work, ravel
-from xnnc.cpu_target.pointwise import FUNCTIONS
-from xnnc.cpu_target.storage import register_type
-from xnnc.cpu_target.tir import Cell, Value
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Node
+from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel
+from xnnc.passes.loops.pointwise import FUNCTIONS
+from xnnc.passes.loops.storage import register_type
+from xnnc.passes.loops.tir import Cell, Value
 
 _WIDEST_UNROLLED = 15  # Taps along a row.
 _PIXELS_PER_TASK = 256

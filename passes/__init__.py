@@ -1,8 +1,10 @@
-"""Graph rewrites, in the order that they run. No pass knows a target: it is handed their rules."""
+"""Relax to Relax: the rewrites, in the order that they run. No pass knows a target: it is handed their rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from xnnc.ir.graph import Graph, Node
+from xnnc.ir.relax import RelaxModel, from_relax, to_relax
 from xnnc.passes.folding import FOLD_INTO_WEIGHTS
 from xnnc.passes.idioms import IDIOMS, SPELLINGS
 from xnnc.passes.layout import SINK_TRANSPOSES, transpose_to_reshape
@@ -15,22 +17,35 @@ from xnnc.passes.partition import (
 )
 from xnnc.passes.rewrite import rewrite
 
-__all__ = ["Target", "optimize"]
+__all__ = ["Target", "optimize", "simplify"]
 
 
-def optimize(graph: Graph, target: Target, fallback_takes: Callable[[Node], bool]) -> Graph:
-    """Simplify `graph` and outline the regions that `target` takes.
-
-    A composite is inlined unless the target takes it whole, or `fallback_takes` it.
-    """
+def simplify(graph: Graph) -> Graph:
+    """Do the rewrites that suit every target."""
     graph = rewrite(graph, *SPELLINGS)
     # Layout comes before the rules below, so that no transpose stands inside their patterns.
     graph = rewrite(graph, *SINK_TRANSPOSES)
     graph = rewrite(graph, transpose_to_reshape)
     # Activations first: folding a scale into the weights could take a piece of one.
     graph = rewrite(graph, *IDIOMS)
-    graph = rewrite(graph, *FOLD_INTO_WEIGHTS)
-    graph = inline_composites(graph, lambda node: not target.refusal(node) or fallback_takes(node))
+    return rewrite(graph, *FOLD_INTO_WEIGHTS)
+
+
+def optimize(
+    module: RelaxModel, targets: Sequence[Target], fallback_takes: Callable[[Node], bool]
+) -> RelaxModel:
+    """Simplify `module`, and outline the regions that each target takes, the first choice first.
+
+    A composite is inlined unless a target takes it whole, or `fallback_takes` it.
+    """
+
+    def is_taken(node: Node) -> bool:
+        return fallback_takes(node) or any(not target.refusal(node) for target in targets)
+
+    model = from_relax(module)
+    graph = inline_composites(simplify(model.graph), is_taken)
     graph = rewrite(graph, transpose_to_reshape, *FOLD_INTO_WEIGHTS)
     graph = hoist_checks(materialize_dims(graph))
-    return partition(graph, target)
+    for target in targets:
+        graph = partition(graph, target)
+    return to_relax(replace(model, graph=graph))

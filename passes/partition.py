@@ -89,7 +89,11 @@ def partition(graph: Graph, target: Target) -> Graph:
     floor = 0
     for original in graph.nodes:
         node = map_bodies(original, lambda body: partition(body, target))
-        taken = not node.is_barrier and node.op != "dims" and target.refusal(node) is None
+        taken = (
+            not node.is_barrier
+            and node.op not in ("dims", "region")
+            and target.refusal(node) is None
+        )
         candidates = stages_by_kind[target.region_key(node) if taken else _REST]
         earliest = max([floor, *(stage_of.get(tensor, 0) for tensor in node.reads)])
         if not candidates or candidates[-1] < earliest:

@@ -24,7 +24,8 @@ def made_by(tensor: Tensor, *op_names: str) -> Node | None:
 
 def sources_between(node: Node, leaves: Iterable[Tensor]) -> list[int]:
     """Return the sources of `node` and of all that it depends on, back to `leaves`."""
-    seen, pending, sources = set(leaves), [node], set()
+    seen, pending = set(leaves), [node]
+    sources: set[int] = set()
     while pending:
         current = pending.pop()
         sources.update(current.sources)

@@ -17,15 +17,17 @@ from xnnc.core.options import Options
 from xnnc.core.report import Report, TensorInfo
 from xnnc.emit.program import DATA_ASSEMBLY, REPORT_FILE, WEIGHTS_FILE, emit_program
 from xnnc.ir.graph import Model, Tensor
+from xnnc.ir.relax import from_relax, to_relax
 from xnnc.ir.weights import Weights
 from xnnc.library_file import FORMAT_VERSION
+from xnnc.passes.loops.codegen import Kernels
 from xnnc.passes.memory import plan_memory
-from xnnc.placement import count_source_macs, report_nodes, xnnpack_target
+from xnnc.placement import choose_targets, count_source_macs, report_nodes
 from xnnc.relay_frontend import import_onnx
 from xnnc.toolchain import link_library
 from xnnc.toolchain.link import RUNTIME_FOLDER
 
-_PROGRAM_FILE, _DATA_FILE = "model.c", "data.S"
+_PROGRAM_FILE, _DATA_FILE = "program.c", "data.S"
 
 
 def compile(
@@ -35,6 +37,7 @@ def compile(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     target: str = "host",
     backend: str = "auto",
+    offload: str | None = None,
     emit_c: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Report:
@@ -43,7 +46,7 @@ def compile(
     If anything fails, `xnnc.Error` is raised and an existing `output` is left as it was.
     """
     machine = find_machine(target)
-    options = Options(dict(input_shapes or {}), machine.name, backend)
+    options = Options(dict(input_shapes or {}), machine.name, backend, offload)
     say = progress or (lambda _: None)
     output = Path(output)
     try:
@@ -75,15 +78,15 @@ def _generate(
 ) -> tuple[Report, list[Path]]:
     """Write the library's sources and objects into `folder`."""
     say("optimising the graph")
-    macs, xnnpack = count_source_macs(model.graph), xnnpack_target(options.backend)
-    model = replace(model, graph=passes.optimize(model.graph, xnnpack, cpu_target.takes_composite))
-    nodes = report_nodes(model, macs, xnnpack)
+    macs, targets = count_source_macs(model.graph), choose_targets(options, machine)
+    model = from_relax(passes.optimize(to_relax(model), targets, cpu_target.takes_composite))
+    nodes = report_nodes(model, macs, targets)
     model = replace(model, graph=cpu_target.lower(model.graph))
     plan = plan_memory(model.graph)
 
     say("generating kernels")
     with closing(Weights(folder / WEIGHTS_FILE)) as weights:
-        kernels = cpu_target.Kernels(machine, weights)
+        kernels = Kernels(machine, weights, cpu_target.generate)
         program = emit_program(model, plan, machine, kernels, weights)
     report = Report(
         FORMAT_VERSION,

@@ -1,8 +1,11 @@
 """Chooses between XNNPACK and generated kernels, and explains the choice for each source node."""
 
 from collections import Counter
+from collections.abc import Sequence
 
-from xnnc import xnn_target
+from xnnc import cpu_target, xnn_target
+from xnnc.core.machine import Machine
+from xnnc.core.options import Options
 from xnnc.core.report import NodeReport
 from xnnc.ir import dims, ops
 from xnnc.ir.graph import Graph, Model, Node
@@ -12,7 +15,12 @@ from xnnc.passes.fusion import VIEWS
 _GLUE = frozenset({"check", "read_dim", "dims"})
 
 
-def xnnpack_target(backend: str) -> Target:
+def choose_targets(options: Options, machine: Machine) -> list[Target]:
+    """Return the targets that take regions, the first choice first."""
+    return [_xnnpack(options.backend, machine)]
+
+
+def _xnnpack(backend: str, machine: Machine) -> Target:
     """Return XNNPACK's rules as the `backend` option narrows them."""
 
     def refusal(node: Node) -> str | None:
@@ -20,7 +28,7 @@ def xnnpack_target(backend: str) -> Target:
             return "--backend tvm asks for generated kernels"
         if reason := xnn_target.refusal(node):
             return reason
-        return "a generated kernel is faster" if backend == "auto" else None
+        return cpu_target.advantage(node, machine) if backend == "auto" else None
 
     return Target("xnnpack", refusal, xnn_target.region_key)
 
@@ -33,7 +41,9 @@ def count_source_macs(graph: Graph) -> Counter[int]:
     return macs
 
 
-def report_nodes(model: Model, macs: Counter[int], target: Target) -> tuple[NodeReport, ...]:
+def report_nodes(
+    model: Model, macs: Counter[int], targets: Sequence[Target]
+) -> tuple[NodeReport, ...]:
     """Say where each source node of a partitioned model runs.
 
     A source node may have become several operators; the one that does most of its work counts.
@@ -47,7 +57,7 @@ def report_nodes(model: Model, macs: Counter[int], target: Target) -> tuple[Node
                 continue
             if node.op in _GLUE or (node.op == "reshape" and backend == "tvm"):
                 continue
-            reason = target.refusal(node) if backend == "tvm" else None
+            reason = targets[-1].refusal(node) if backend == "tvm" else None
             size = max(
                 (dims.estimate(tensor.size, 2) for tensor in (*node.inputs, *node.outputs)),
                 default=0,

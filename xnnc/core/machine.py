@@ -18,6 +18,12 @@ class Machine:
     vector_registers: int
     features: tuple[str, ...] = ()  # As cpuinfo spells them; a library checks them when created.
     llvm_features: tuple[str, ...] = ()  # Beyond those of `llvm_cpu`.
+    system: str = "linux-gnu"
+    index_type: str = "int64"
+
+    @property
+    def triple(self) -> str:
+        return f"{self.arch}-{self.system}"
 
 
 _V3 = ("avx2", "fma3", "f16c", "bmi", "bmi2", "lzcnt", "movbe")

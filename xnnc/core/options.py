@@ -15,6 +15,7 @@ class Options:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     target: str = "host"
     backend: str = "auto"
+    offload: str | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xnnc import cpu_target
 from xnnc.core.c_text import c_string
 from xnnc.core.machine import Machine
 from xnnc.core.report import REPORT_SECTION, StepReport
@@ -14,6 +13,7 @@ from xnnc.ir import dims
 from xnnc.ir.dims import Atom, Sym
 from xnnc.ir.graph import Model, Node, Tensor
 from xnnc.ir.weights import ALIGNMENT, Weights
+from xnnc.passes.loops.codegen import Kernels
 from xnnc.passes.memory import MemoryPlan
 
 WEIGHTS_FILE, REPORT_FILE = "weights.bin", "report.json"
@@ -95,7 +95,7 @@ def _bind_shapes(model: Model, checks: Sequence[Node], c: Writer) -> str:
 
 
 def emit_program(
-    model: Model, plan: MemoryPlan, machine: Machine, kernels: cpu_target.Kernels, weights: Weights
+    model: Model, plan: MemoryPlan, machine: Machine, kernels: Kernels, weights: Weights
 ) -> Program:
     """Return the C for a lowered model. Its kernels go into `kernels` and its constants into `weights`."""
     graph = model.graph

@@ -1,8 +1,8 @@
 """The function that runs a model: one call for each region or kernel, and C for control flow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from xnnc import cpu_target, xnn_target
+from xnnc import xnn_target
 from xnnc.core.c_text import c_string
 from xnnc.core.report import StepReport
 from xnnc.emit.writer import Writer
@@ -10,6 +10,7 @@ from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim, Sym
 from xnnc.ir.graph import Graph, Model, Node, SourceNode, Tensor
 from xnnc.ir.weights import Weights
+from xnnc.passes.loops.codegen import Kernels
 from xnnc.passes.memory import MemoryPlan, Place
 
 
@@ -35,7 +36,7 @@ class Steps:
         self,
         model: Model,
         plan: MemoryPlan,
-        kernels: cpu_target.Kernels,
+        kernels: Kernels,
         weights: Weights,
         c: Writer,
     ) -> None:
@@ -53,7 +54,7 @@ class Steps:
                 self.copy(f"m->outputs[{index}].data", output)
 
     def nodes(self, nodes: Sequence[Node]) -> None:
-        writers = {
+        writers: dict[str, Callable[[Node], None]] = {
             "kernel": self.kernel,
             "region": self.region,
             "dims": self.dims_tensor,
@@ -186,7 +187,7 @@ class Steps:
 
     def read_dim(self, node: Node) -> None:
         c, symbol = self.c, node.attrs["symbol"]
-        slot, (low, high) = c.dim(symbol), symbol.bounds
+        slot, low, high = c.dim(symbol), symbol.bounds[0], min(symbol.bounds[1], 2**63 - 1)
         c.line(f"{slot} = *(const int64_t*)({self.address(node.inputs[0])});")
         if (low, high) != (-(2**63), 2**63 - 1):
             text = c_string(f"%s: %lld is not between {low} and {high}")

@@ -5,57 +5,22 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import tvm
 import tvm_ffi
 
 from xnnc.core.machine import Machine
-from xnnc.cpu_target import sequential
-from xnnc.cpu_target.elementwise import generate_map
-from xnnc.cpu_target.kernel import Kernel, Work
-from xnnc.cpu_target.lowering import has_few_channels
-from xnnc.cpu_target.matmul import generate_conv, generate_matmul
-from xnnc.cpu_target.reduction import generate_reduction
-from xnnc.cpu_target.window import generate_window
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Node, Tensor
 from xnnc.ir.weights import Weights
-from xnnc.passes.fusion import LAZY, Anchor, keeps_last_axis
+from xnnc.passes.loops.kernel import Kernel, Work
 
 _KERNELS_PER_OBJECT = 8  # Objects are compiled side by side.
 
 
-def _is_plain_view(node: Node) -> bool:
-    """Say whether reading through `node` still walks memory in order."""
-    return keeps_last_axis(node) or node.op in ("slice", "broadcast")
-
-
-def _matmul_absorbs(position: int, node: Node) -> bool:
-    # The right operand is read once, as it is packed; the left one is read for every panel.
-    return node.op in LAZY if position == 1 else _is_plain_view(node)
-
-
-def _conv_absorbs(position: int, node: Node) -> bool:
-    is_planar_input = node.op == "transpose" and has_few_channels(node.output)
-    return is_planar_input or _matmul_absorbs(position, node)
-
-
-_WINDOW = Anchor(
-    epilogue=True, absorbs=lambda position, node: not position and _is_plain_view(node)
-)
-
-_OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
-    "matmul": (Anchor(epilogue=True, absorbs=_matmul_absorbs), generate_matmul),
-    "conv": (Anchor(epilogue=True, absorbs=_conv_absorbs), generate_conv),
-    "depthwise": (_WINDOW, generate_window),
-    "pool": (_WINDOW, generate_window),
-    "cumulate": (Anchor(), sequential.generate_cumulate),
-    "scatter": (Anchor(), sequential.generate_scatter),
-    "top_k": (Anchor(), sequential.generate_top_k),
-    "suppress": (Anchor(), sequential.generate_suppress),
-}
-ANCHORS = {op: anchor for op, (anchor, _) in _OPERATORS.items()}
+# Writes the code of a group, and returns a word for its kind and how to launch it.
+Generator: TypeAlias = Callable[[Kernel], tuple[str, Work]]
 
 
 @dataclass(frozen=True)
@@ -69,10 +34,10 @@ class Launch:
 
 
 class Kernels:
-    """The generated functions of one library. Groups that differ only in their weights share one."""
+    """The generated functions of a library. Groups that differ only in weights share one."""
 
-    def __init__(self, machine: Machine, weights: Weights) -> None:
-        self._machine, self._weights = machine, weights
+    def __init__(self, machine: Machine, weights: Weights, generate: Generator) -> None:
+        self._machine, self._weights, self._generate = machine, weights, generate
         self._functions: dict[str, Any] = {}
         self._names_by_hash: dict[int, list[str]] = {}
 
@@ -83,12 +48,7 @@ class Kernels:
     def add(self, group: Node) -> Launch:
         body = group.attrs["body"]
         kernel = Kernel(body, self._machine, self._weights)
-        if anchor := next((node for node in body.nodes if node.op in _OPERATORS), None):
-            kind, work = anchor.op, _OPERATORS[anchor.op][1](kernel, anchor)
-        elif any(node.op == "reduce" for node in body.nodes):
-            kind, work = "reduce", generate_reduction(kernel)
-        else:
-            kind, work = body.nodes[-1].op, generate_map(kernel)
+        kind, work = self._generate(kernel)
         outer = dict(
             zip((*body.inputs, *body.outputs), (*group.inputs, *group.outputs), strict=True)
         )
@@ -113,7 +73,7 @@ class Kernels:
         target = tvm.target.Target(
             {
                 "kind": "llvm",
-                "mtriple": f"{machine.arch}-linux-gnu",
+                "mtriple": machine.triple,
                 "mcpu": machine.llvm_cpu,
                 "mattr": list(machine.llvm_features),
                 "opt-level": 2,

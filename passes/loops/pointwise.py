@@ -1,11 +1,12 @@
 """How each elementwise operator is computed on values in registers."""
 
 import math
+import operator
 from collections.abc import Callable
 
-from xnnc.cpu_target import functions
-from xnnc.cpu_target.functions import absolute, at_least, at_most
-from xnnc.cpu_target.tir import Cell, Value
+from xnnc.passes.loops import functions
+from xnnc.passes.loops.functions import absolute, at_least, at_most
+from xnnc.passes.loops.tir import Cell, Value
 
 Function = Callable[..., Value]
 
@@ -26,8 +27,8 @@ def _wrapping(operation: Function) -> Function:
     return wrapped
 
 
-_multiply = _wrapping(Value.__mul__)
-_negate = _wrapping(Value.__neg__)
+_multiply = _wrapping(operator.mul)
+_negate = _wrapping(operator.neg)
 
 
 def _safe_divisor(b: Value) -> Value:
@@ -139,26 +140,26 @@ _expm1 = _by_width(functions.expm1_of_negative, _libm("expm1"))
 _ROOT_8_OVER_PI = math.sqrt(8 / math.pi)
 
 FUNCTIONS: dict[str, Function] = {
-    "add": _wrapping(Value.__add__),
-    "subtract": _wrapping(Value.__sub__),
+    "add": _wrapping(operator.add),
+    "subtract": _wrapping(operator.sub),
     "multiply": _multiply,
     "divide": _divide,
     "mod": _mod,
     "fmod": _fmod,
     "power": _power,
-    "minimum": _extreme(Value.__lt__, Value.__and__),
-    "maximum": _extreme(Value.__gt__, Value.__or__),
+    "minimum": _extreme(operator.lt, operator.and_),
+    "maximum": _extreme(operator.gt, operator.or_),
     "squared_difference": lambda a, b: _square(a - b),
     "prelu": lambda x, slope: (x < 0).select(_multiply(x, slope), x),
     "equal": Value.equals,
-    "less": Value.__lt__,
-    "less_equal": Value.__le__,
-    "and": Value.__and__,
-    "or": Value.__or__,
-    "xor": Value.__xor__,
-    "not": Value.__invert__,
-    "shift_left": _shift(Value.__lshift__, lambda a: a & 0),
-    "shift_right": _shift(Value.__rshift__, lambda a: a >> (a.bits - 1) >> 1),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "shift_left": _shift(operator.lshift, lambda a: a & 0),
+    "shift_right": _shift(operator.rshift, lambda a: a >> (a.bits - 1) >> 1),
     "negate": _negate,
     "abs": _abs,
     "sign": _sign,

@@ -8,14 +8,14 @@ from typing import TypeAlias
 import numpy as np
 
 from xnnc.core.machine import Machine
-from xnnc.cpu_target.pointwise import COSTLY, FUNCTIONS, constant_power
-from xnnc.cpu_target.storage import Memory, decode, encode, register_type, stored_type
-from xnnc.cpu_target.tir import Code, Value
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import ARITHMETIC, working_type
 from xnnc.ir.graph import Array, DType, Graph, Node, Tensor
 from xnnc.ir.weights import ALIGNMENT, Weights
+from xnnc.passes.loops.pointwise import COSTLY, FUNCTIONS, constant_power
+from xnnc.passes.loops.storage import Memory, decode, encode, register_type, stored_type
+from xnnc.passes.loops.tir import Code, Value
 
 Index: TypeAlias = tuple[Dim, ...]
 TYPICAL_DIM = 128  # Stands in for a dynamic dimension when a tile size is chosen.
@@ -65,7 +65,7 @@ class Kernel:
     """Computes any tensor of a fused group at any index, and owns the code that results."""
 
     def __init__(self, body: Graph, machine: Machine, weights: Weights) -> None:
-        self.body, self.machine, self.code = body, machine, Code()
+        self.body, self.machine, self.code = body, machine, Code(machine.index_type)
         self.result = body.outputs[0]
         self.scratch_bytes: Dim = 0
         # Tensors that the kernel's own loops provide: a reduction's result, say.
@@ -137,7 +137,7 @@ class Kernel:
         if node.op in ops.POINTWISE:
             return self._pointwise(node, [self.read(operand, index) for operand in node.inputs])
         if node.op == "iota":
-            return self.code.integer(index[0])
+            return self.code.integer(index[0]).cast("int64")
         return self.read(node.inputs[0], self._source_index(node, index))
 
     def _source_index(self, node: Node, index: Index) -> Sequence[Dim]:
@@ -170,7 +170,7 @@ class Kernel:
                 bits = encode(x, node.inputs[0].dtype)
                 return decode(bits.reinterpret(stored_type(dtype)), dtype)
             case "check_index":
-                return self._checked_index(x, self.code.integer(node.attrs["length"]))
+                return self._checked_index(x, self.code.integer(node.attrs["length"]).cast("int64"))
             case "power" if (exponent := node.inputs[1].scalar) is not None:
                 return constant_power(x, exponent) or FUNCTIONS["power"](*operands)
         return FUNCTIONS[node.op](*operands, **node.attrs)

@@ -1,4 +1,4 @@
-"""Writes TIR as straight-line Python. The only module of this target that builds TVM objects.
+"""Writes TIR as straight-line Python.
 
 Indices are `Dim` polynomials, so an address can be inspected before it is emitted: how it depends
 on the lane symbol decides between a vector load, a broadcast and a gather.
@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import tvm
 from tvm import ir, tirx
 
@@ -20,8 +21,6 @@ from xnnc.ir.dims import Atom, Dim, Sym
 
 T = TypeVar("T")
 Operand: TypeAlias = "Value | float"
-INDEX = "int64"
-_LARGEST_INDEX = 2**60
 
 
 @functools.cache
@@ -34,7 +33,7 @@ def _intrinsic_id(name: str) -> Any:
     return tirx.IntImm("uint32", tvm.target.codegen.llvm_lookup_intrinsic_id(name))
 
 
-def _int(value: int, dtype: str = INDEX) -> Any:
+def _int(value: int, dtype: str = "int32") -> Any:
     return tirx.IntImm(dtype, value)
 
 
@@ -175,7 +174,9 @@ class Code:
     Loops are generators that run their body at most once: `for i in code.loop(n): ...`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, index_type: str) -> None:
+        self.index_type = index_type
+        self._largest_index = int(np.iinfo(index_type).max) // 2
         self.arguments: list[Any] = []  # What the caller must put in each slot.
         self.gathers = self.strided = 0  # How many accesses so far were not contiguous.
         self._prologue: list[Any] = []
@@ -184,13 +185,13 @@ class Code:
         self._global_memo: dict[Hashable, Any] = {}
         self._symbols: dict[Atom, Value] = {}
         self._lane_symbols: dict[int, Dim] = {1: 0}
-        pointers = [ir.PointerType(_type(dtype, 1)) for dtype in (INDEX, "uint8", "int32")]
+        pointers = [ir.PointerType(_type(dtype, 1)) for dtype in ("int64", "uint8", "int32")]
         self._params = [
             *(ir.Var("memory", t) for t in pointers),
-            *(ir.Var("task", INDEX) for _ in "be"),
+            *(ir.Var("task", "int64") for _ in "be"),
         ]
-        self._slots = self._declare(self._params[0], INDEX).var
-        self.begin, self.end = (self.symbol(Value(self, v, INDEX, 1)) for v in self._params[3:])
+        self._slots = self._declare(self._params[0], "int64").var
+        self.begin, self.end = (self.symbol(Value(self, v, "int64", 1)) for v in self._params[3:])
         self.status = Cell(self.constant(0, "int32"))
 
     def finish(self) -> Any:
@@ -260,7 +261,7 @@ class Code:
         order = list(lanes)
         if len(parts) == 1 and order == list(range(parts[0].lanes)):
             return parts[0]
-        expr = tirx.Shuffle([part.expr for part in parts], [_int(lane, "int32") for lane in order])
+        expr = tirx.Shuffle([part.expr for part in parts], [_int(lane) for lane in order])
         return self.bind(expr, parts[0].dtype, len(order))
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -279,23 +280,28 @@ class Code:
 
     # Indices.
 
-    def symbol(self, value: Value, low: int = 0, high: int = _LARGEST_INDEX) -> Sym:
-        """Let an int64 value take part in index arithmetic."""
-        symbol = dims.symbol("i", low, high)
-        self._symbols[max(dims.symbols(symbol))] = value
+    def symbol(self, value: Value, low: int = 0, high: int = 2**62) -> Sym:
+        """Let an integer take part in index arithmetic."""
+        symbol = dims.symbol("i", low, min(high, self._largest_index))
+        self._symbols[max(dims.symbols(symbol))] = value.cast(self.index_type)
         return symbol
 
     def lane(self, lanes: int) -> Dim:
         """Return the index that is 0, 1, ..., lanes - 1 across a vector."""
         if lanes not in self._lane_symbols:
-            ramp = Value(self, tirx.Ramp(_int(0), _int(1), lanes), INDEX, lanes)
+            ramp = Value(
+                self,
+                tirx.Ramp(self.integer(0).expr, self.integer(1).expr, lanes),
+                self.index_type,
+                lanes,
+            )
             self._lane_symbols[lanes] = self.symbol(ramp, 0, lanes - 1)
         return self._lane_symbols[lanes]
 
     def integer(self, dim: Dim) -> Value:
         """Compute an index."""
         if not isinstance(dim, Sym):
-            return self.constant(dim, INDEX)
+            return self.constant(dim, self.index_type)
         # Outer symbols are older. Summing them first lets LLVM hoist their part out of a loop.
         total, constant = None, dim.terms.get((), 0)
         for monomial, factor in sorted(dim.terms.items(), key=lambda term: term[0][-1:]):
@@ -310,25 +316,25 @@ class Code:
         if atom in self._symbols:
             return self._symbols[atom]
         if atom.symbols.isdisjoint(self._symbols):  # A dimension, which the caller computes.
-            return self.once(atom, lambda: self._argument(Sym({(atom,): 1})))
+            return self.once(atom, lambda: self._argument(Sym({(atom,): 1}), self.index_type))
         return self.memo(atom, lambda: self._operation(atom))
 
     def _operation(self, atom: Atom) -> Value:
         a, b, *rest = map(self.integer, atom.args)
         match atom.op:
             case "floordiv" if dims.bounds(atom.args[0])[0] >= 0:
-                return (a.cast("uint64") / b.cast("uint64")).cast(INDEX)
+                return (a.cast("u" + a.dtype) / b.cast("u" + b.dtype)).cast(self.index_type)
             case "floordiv" | "mod":
-                quotient = a / b - (a % b < 0).cast(INDEX)
+                quotient = a / b - (a % b < 0).cast(self.index_type)
                 return quotient if atom.op == "floordiv" else a - quotient * b
             case "min":
                 return (a < b).select(a, b)
             case "max":
                 return (a > b).select(a, b)
             case "less":
-                return (a < b).cast(INDEX)
+                return (a < b).cast(self.index_type)
             case "equal":
-                return a.equals(b).cast(INDEX)
+                return a.equals(b).cast(self.index_type)
         return a.equals(0).select(rest[0], b)
 
     def address(self, dim: Dim) -> tuple[Any, int]:
@@ -356,16 +362,17 @@ class Code:
 
     # Memory.
 
-    def _argument(self, what: object) -> Value:
-        var = ir.Var("argument", INDEX)
-        self._prologue.append(
-            tirx.Bind(var, tirx.BufferLoad(self._slots, [_int(len(self.arguments))]))
-        )
+    def _argument(self, what: object, dtype: str = "int64") -> Value:
+        var = ir.Var("argument", dtype)
+        slot = tirx.BufferLoad(self._slots, [_int(len(self.arguments))])
+        self._prologue.append(tirx.Bind(var, tirx.Cast(_type(dtype, 1), slot)))
         self.arguments.append(what)
-        return Value(self, var, INDEX, 1)
+        return Value(self, var, dtype, 1)
 
     def _declare(self, pointer: Any, dtype: str) -> Buffer:
-        var = tirx.decl_buffer([_int(_LARGEST_INDEX)], dtype, data_alignment=1, layout=None)
+        var = tirx.decl_buffer(
+            [self.integer(self._largest_index).expr], dtype, data_alignment=1, layout=None
+        )
         self._prologue.append(tirx.DeclBuffer(var, data=pointer))
         return Buffer(self, var, dtype)
 
@@ -382,8 +389,10 @@ class Code:
 
     def scratch_buffer(self, offset: Dim, dtype: str) -> Buffer:
         """Return the thread's own memory, from a byte offset."""
-        start = ir.Call("tirx.reinterpret", [self._params[1]], ret_ty=_type(INDEX, 1))
-        distance = self._argument(offset) if isinstance(offset, Sym) else self.integer(offset)
+        start = ir.Call("tirx.reinterpret", [self._params[1]], ret_ty=_type("int64", 1))
+        distance = (
+            self._argument(offset) if isinstance(offset, Sym) else self.constant(offset, "int64")
+        )
         return self._at_address(tirx.Add(start, distance.expr), dtype)
 
     def allocate(self, element: Any, count: int) -> Any:
@@ -412,12 +421,18 @@ class Code:
         if count == 1:
             yield start
         elif dims.bounds(count)[1] > 0:
-            var, first, extent = ir.Var("i", INDEX), self.integer(start), self.integer(count)
-            high = min(dims.bounds(stop)[1] - 1, _LARGEST_INDEX)
+            var, first, extent = (
+                ir.Var("i", self.index_type),
+                self.integer(start),
+                self.integer(count),
+            )
+            high = dims.bounds(stop)[1] - 1
             with self.block(
                 lambda body: tirx.For(var, first.expr, extent.expr, tirx.ForKind.SERIAL, body)
             ):
-                yield self.symbol(Value(self, var, INDEX, 1), max(dims.bounds(start)[0], 0), high)
+                yield self.symbol(
+                    Value(self, var, self.index_type, 1), max(dims.bounds(start)[0], 0), high
+                )
 
     def grid(self, extents: Iterable[Dim]) -> Iterator[tuple[Dim, ...]]:
         """Nest one loop for each extent."""

@@ -1,0 +1,57 @@
+"""Which kernel computes each operator, and what that kernel can absorb."""
+
+from collections.abc import Callable
+
+from xnnc.cpu_target import sequential
+from xnnc.cpu_target.elementwise import generate_map
+from xnnc.cpu_target.lowering import has_few_channels
+from xnnc.cpu_target.matmul import generate_conv, generate_matmul
+from xnnc.cpu_target.reduction import generate_reduction
+from xnnc.cpu_target.window import generate_window
+from xnnc.cpu_target.winograd import generate_winograd
+from xnnc.ir.graph import Node
+from xnnc.passes.fusion import LAZY, Anchor, keeps_last_axis
+from xnnc.passes.loops.kernel import Kernel, Work
+
+
+def _is_plain_view(node: Node) -> bool:
+    """Say whether reading through `node` still walks memory in order."""
+    return keeps_last_axis(node) or node.op in ("slice", "broadcast")
+
+
+def _matmul_absorbs(position: int, node: Node) -> bool:
+    # The right operand is read once, as it is packed; the left one is read for every panel.
+    return node.op in LAZY if position == 1 else _is_plain_view(node)
+
+
+def _conv_absorbs(position: int, node: Node) -> bool:
+    is_planar_input = node.op == "transpose" and has_few_channels(node.output)
+    return is_planar_input or _matmul_absorbs(position, node)
+
+
+_WINDOW = Anchor(
+    epilogue=True, absorbs=lambda position, node: not position and _is_plain_view(node)
+)
+
+_OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
+    "matmul": (Anchor(epilogue=True, absorbs=_matmul_absorbs), generate_matmul),
+    "conv": (Anchor(epilogue=True, absorbs=_conv_absorbs), generate_conv),
+    "winograd": (_WINDOW, generate_winograd),
+    "depthwise": (_WINDOW, generate_window),
+    "pool": (_WINDOW, generate_window),
+    "cumulate": (Anchor(), sequential.generate_cumulate),
+    "scatter": (Anchor(), sequential.generate_scatter),
+    "top_k": (Anchor(), sequential.generate_top_k),
+    "suppress": (Anchor(), sequential.generate_suppress),
+}
+ANCHORS = {op: anchor for op, (anchor, _) in _OPERATORS.items()}
+
+
+def generate(kernel: Kernel) -> tuple[str, Work]:
+    """Write the code of one fused group."""
+    nodes = kernel.body.nodes
+    if anchor := next((node for node in nodes if node.op in _OPERATORS), None):
+        return anchor.op, _OPERATORS[anchor.op][1](kernel, anchor)
+    if any(node.op == "reduce" for node in nodes):
+        return "reduce", generate_reduction(kernel)
+    return nodes[-1].op, generate_map(kernel)

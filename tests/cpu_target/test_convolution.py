@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.checks import check, model, node, onnx_runtime, random, single
+from xnnc.cpu_target.toom_cook import Filtering
+
+
+def kinds(report):
+    return [step.name.split("_", 2)[2] for step in report.steps]
+
+
+@pytest.mark.parametrize(("outputs", "taps"), [(1, 1), (2, 3), (4, 3), (5, 2), (2, 5), (3, 4)])
+def test_minimal_filtering_is_a_correlation(outputs, taps):
+    f = Filtering(outputs, taps)
+    pixels, weights = random(f.size, dtype=np.float64), random(taps, dtype=np.float64)
+    result = f.output @ (f.scales * (f.filter @ weights) * (f.input @ pixels))
+    np.testing.assert_allclose(result, np.correlate(pixels, weights))
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "attributes", "fires"),
+    [
+        ((1, 64, 7, 7), (64, 64, 3, 3), {"pads": [1, 1, 1, 1]}, True),
+        ((2, 37, 29, 30), (43, 37, 3, 3), {"pads": [0, 2, 1, 0]}, True),
+        ((1, 50, 12, 14), (64, 50, 5, 5), {"pads": [2, 2, 2, 2]}, True),
+        ((1, 64, 200), (48, 64, 3), {"pads": [1, 1]}, True),
+        ((1, 64, 12, 12), (64, 64, 3, 3), {"strides": [2, 2]}, False),
+        ((1, 64, 12, 12), (64, 64, 3, 3), {"dilations": [2, 2]}, False),
+        ((1, 64, 12, 12), (64, 32, 3, 3), {"group": 2}, False),
+        ((1, 3, 30, 30), (16, 3, 3, 3), {}, False),
+    ],
+)
+def test_winograd(image, filters, attributes, fires):
+    proto, feed = single("Conv", random(*image), random(*filters), random(filters[0]), **attributes)
+    report = check(proto, feed, runs_on="tvm", reference=onnx_runtime, tolerance=1e-5)
+    assert ("winograd" in kinds(report)) == fires
+
+
+def test_winograd_spreads_nan_and_infinity_no_further_than_a_plain_sum():
+    x = random(1, 48, 14, 14)
+    x[0, 3, 5, 6], x[0, 9, 13, 0], x[0, 0, 1, 11] = np.nan, np.inf, -np.inf
+    proto, feed = single("Conv", x, random(48, 48, 3, 3), pads=[1, 1, 1, 1])
+    assert "winograd" in kinds(check(proto, feed, reference=onnx_runtime))
+
+
+@pytest.mark.parametrize("group", [1, 40])
+def test_one_library_takes_any_image(group):
+    nodes = [node("Conv", "x w b", "c", pads=[1, 1, 1, 1], group=group), node("Add", "c x")]
+    constants = {"w": random(40, 40 // group, 3, 3), "b": random(40)}
+    proto = model(nodes, {"x": (np.float32, ["n", 40, "h", "w"])}, constants=constants)
+    feeds = [{"x": random(n, 40, h, w)} for n, h, w in [(1, 1, 1), (2, 9, 35), (1, 40, 6)]]
+    check(proto, *feeds, runs_on="tvm", reference=onnx_runtime)
+
+
+@settings(max_examples=12, derandomize=True, deadline=None)
+@given(st.data())
+def test_random_convolutions(data):
+    def draw(low, high, count):
+        return data.draw(st.lists(st.integers(low, high), min_size=count, max_size=count))
+
+    (rank,), (group,) = draw(1, 3, 1), data.draw(st.sampled_from([[1], [2], [19]]))
+    depth, filters = draw(1, 2 if group == 19 else 20, 2)
+    x = random(2, group * depth, *draw(7, 12, rank))
+    attributes = {
+        "strides": draw(1, 2, rank),
+        "dilations": draw(1, 2, rank),
+        "pads": draw(0, 2, 2 * rank),
+    }
+    w, bias = random(group * filters, depth, *draw(1, 4, rank)), random(group * filters)
+    proto, feed = single("Conv", x, w, bias, fed=draw(1, 3, 1)[0], group=group, **attributes)
+    check(proto, feed, runs_on="tvm", reference=onnx_runtime)
