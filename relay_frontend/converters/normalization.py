@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
+from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import FLOAT64
 from xnnc.ir.graph import Tensor, constant
 from xnnc.relay_frontend.arguments import Table, along, one_of, widen
@@ -63,30 +64,58 @@ def batch_norm(
     return ops.view(ops.cast(result, x.dtype), x.shape), *running
 
 
+def _normalize_groups(x: Tensor, groups: Dim, epsilon: float) -> Tensor:
+    """Normalize each group of channels. Only means are reshaped, so `x` may be in any layout."""
+    ops.check(condition=dims.less(0, groups), message="cannot make {} groups", values=(groups,))
+    shape = (x.shape[0], groups, x.shape[1] // groups)
+
+    def group_mean(values: Tensor) -> Tensor:
+        means = _mean(values, range(2, x.rank))
+        return ops.view(ops.stretch(_mean(ops.reshape(means, shape), [2]), shape), means.shape)
+
+    mean = group_mean(x)
+    variance = group_mean(ops.apply("square", x - mean))
+    return (x - mean) * ops.apply("rsqrt", variance + epsilon)
+
+
+def _scale_and_shift(unit: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    scale, bias = _per_channel(scale, unit), _per_channel(bias, unit)
+    if scale.is_constant and bias.is_constant and (scale.array == 1).all() and not bias.array.any():
+        return unit
+    return unit * scale + bias
+
+
+def _ungrouped(x: Tensor) -> Tensor | None:
+    """Return the image that `x` is a view of, if that merges each group of its channels."""
+    if x.rank != 3 or x.producer is None or x.producer.op != "reshape":
+        return None
+    image, groups = x.producer.inputs[0], x.shape[1]
+    is_grouping = image.rank > 3 and image.shape[0] == x.shape[0] and image.shape[1] % groups == 0
+    return image if is_grouping else None
+
+
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    unit = ops.normalize(widen(x), axes=range(2, x.rank), epsilon=epsilon)
-    return ops.cast(unit * _per_channel(scale, unit) + _per_channel(bias, unit), x.dtype)
-
-
-def _grouped(x: Tensor, groups: int) -> Tensor:
-    if groups < 1:
-        raise Unsupported(f"cannot make {groups} groups")
-    return ops.reshape(x, (x.shape[0], groups, x.shape[1] // groups * dims.product(x.shape[2:])))
+    if (image := _ungrouped(x)) is not None:  # How PyTorch exports group norm.
+        unit = ops.view(_normalize_groups(widen(image), x.shape[1], epsilon), x.shape)
+    else:
+        unit = ops.normalize(widen(x), axes=range(2, x.rank), epsilon=epsilon)
+    return ops.cast(_scale_and_shift(unit, scale, bias), x.dtype)
 
 
 def group_norm(
-    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int = 1
 ) -> Tensor:
-    unit = ops.normalize(_grouped(_stash(x, stash_type), num_groups), axes=[2], epsilon=epsilon)
-    unit = ops.view(unit, x.shape)
-    return ops.cast(unit * _per_channel(scale, unit) + _per_channel(bias, unit), x.dtype)
+    unit = _normalize_groups(_stash(x, stash_type), num_groups, epsilon)
+    return ops.cast(_scale_and_shift(unit, scale, bias), x.dtype)
 
 
 def group_norm_18(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int
 ) -> Tensor:
     """In opset 18, the scale and bias have one value for each group."""
-    return ops.view(instance_norm(_grouped(x, num_groups), scale, bias, epsilon=epsilon), x.shape)
+    shape = (num_groups, x.shape[1] // num_groups)
+    scale, bias = (ops.stretch(ops.reshape(p, (num_groups, 1)), shape) for p in (scale, bias))
+    return group_norm(x, scale, bias, epsilon=epsilon, num_groups=num_groups)
 
 
 def layer_norm(

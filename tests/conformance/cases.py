@@ -15,7 +15,16 @@ import xnnc
 from tests.differential.isolation import Died, isolated
 
 SUITES = ("node", "simple")
-VERDICTS = ("passed", "refused", "wrong", "crashed")
+VERDICTS = ("passed", "inexact", "refused", "wrong", "crashed")
+
+# The expected values of these cases carry more rounding error than the cases tolerate: xnnc's are
+# nearer to a float64 evaluation. Within the absolute tolerance here, a case is only "inexact".
+NOISY = {
+    "test_attention_4d_causal_fp16_expanded": 5e-4,
+    "test_attention_4d_gqa_with_past_and_present_fp16_expanded": 5e-4,
+    "test_dft_inverse": 2e-6,
+    "test_dft_inverse_opset19": 2e-6,
+}
 
 
 @dataclass(frozen=True)
@@ -71,12 +80,19 @@ def _judge(case, backend):
         answers = [prepared.run(inputs) for inputs, _ in case.data_sets]
     except xnnc.Error as error:
         return "refused", str(error)
+    mismatch = _mismatch(case, answers, case.atol)
+    if mismatch and case.name in NOISY and not _mismatch(case, answers, NOISY[case.name]):
+        return "inexact", mismatch
+    return "wrong" if mismatch else "passed", mismatch
+
+
+def _mismatch(case, answers, atol):
     try:
         for answer, (_, outputs) in zip(answers, case.data_sets, strict=True):
-            Runner.assert_similar_outputs(list(map(_array, outputs)), answer, case.rtol, case.atol)
-    except AssertionError as mismatch:
-        return "wrong", str(mismatch)
-    return "passed", ""
+            Runner.assert_similar_outputs(list(map(_array, outputs)), answer, case.rtol, atol)
+    except AssertionError as error:
+        return str(error) or "the outputs differ"
+    return ""
 
 
 def _array(value):

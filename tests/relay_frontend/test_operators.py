@@ -74,6 +74,7 @@ AS_ONNX_RUNTIME = {
                                strides=[2, 1], pads=[1, 0, 1, 1], storage_order=1),
     "max-pool-tiles": single("MaxPool", IMAGE.round(), outputs=2, kernel_shape=[2, 3],
                              strides=[2, 3]),
+    "group-norm": single("GroupNormalization", IMAGE, *CHANNELS[:2], num_groups=2),
     "global-lp-pool": single("GlobalLpPool", IMAGE, p=3),
     "layer-norm-statistics": single("LayerNormalization", CUBE, random(3, 4), outputs=3, axis=1),
     "suppression-at-run-time": single("NonMaxSuppression", BOXES, random(2, 3, 12), ints(3),
@@ -160,6 +161,27 @@ def test_log_softmax_keeps_tiny_log_probabilities():
     nodes = [node("LogSoftmax", "x", "all"), node("Gather", "all first")]
     proto = model(nodes, {"x": floats(0, 0)}, constants={"first": ints(0)})
     check(proto, {"x": floats(0, -20)}, reference=lambda *_: [floats(-np.exp(-20))])
+
+
+def test_group_norm_in_opset_18_has_a_scale_for_each_group():
+    groups = IMAGE.reshape(2, -1)
+    unit = (groups - groups.mean(1, keepdims=True)) / groups.std(1, keepdims=True)
+    expected = (unit * [[2], [3]] + [[0], [1]]).astype(np.float32).reshape(IMAGE.shape)
+    case = single("GroupNormalization", IMAGE, floats(2, 3), floats(0, 1), opset=18, num_groups=2)
+    check(*case, reference=lambda *_: [expected])
+
+
+def test_an_exported_group_norm_does_not_reshape_the_image():
+    nodes = [
+        node("Reshape", "x grouped", "a"),
+        node("InstanceNormalization", "a ones zeros", "b"),
+        node("Reshape", "b shape"),
+    ]
+    weights = {"grouped": ints(0, 2, -1), "shape": ints(*IMAGE.shape)}
+    weights |= {"ones": floats(1, 1), "zeros": floats(0, 0)}
+    proto = model(nodes, {"x": IMAGE}, constants=weights)
+    assert import_onnx(proto, Options()).graph.outputs[0].producer.op == "multiply"
+    check(proto, {"x": IMAGE}, reference=onnx_runtime)
 
 
 def test_unpooling_by_a_pools_own_indices_needs_no_scatter():
