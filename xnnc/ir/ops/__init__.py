@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from xnnc.ir.graph import Graph, Node, Tensor, as_tuple, constant, emit_many, origin
+import numpy as np
+
+from xnnc.ir.graph import Array, Graph, Node, Tensor, as_tuple, constant, emit_many, origin
 from xnnc.ir.ops.control import (
     branch,
     check,
@@ -52,6 +54,13 @@ from xnnc.ir.ops.movement import (
     with_rank,
 )
 from xnnc.ir.ops.nn import attention, conv, conv_transpose, count_macs, crop_or_pad, matmul, pool
+from xnnc.ir.ops.quantized import (
+    dequantize,
+    dequantize_weights,
+    dynamic_quantize,
+    quantize,
+    quantize_rows,
+)
 from xnnc.ir.ops.reduction import (
     COMBINERS,
     arg_reduce,
@@ -63,14 +72,15 @@ from xnnc.ir.ops.reduction import (
 )
 
 __all__ = [
-    "COMBINERS", "ELEMENTWISE", "POINTWISE", "PRIMITIVES", "apply", "arg_reduce",
-    "attention", "axes_of",
-    "axis_of", "bitcast", "branch", "broadcast", "broadcast_shapes", "cast", "check", "check_index",
-    "composite", "concat", "constant", "conv", "conv_transpose", "count_macs", "crop_or_pad",
-    "cumulate", "full", "identity_of", "inline", "iota", "loop", "matmul", "move_axis", "narrow",
-    "normalize", "pad", "pool", "rebuild", "reduce", "require_dtype", "reshape", "same_dim",
-    "scatter", "softmax", "squeeze", "stretch", "strided_slice", "suppress", "take", "take_along",
-    "to_dim", "top_k", "transpose", "unsqueeze", "view", "where", "with_dim", "with_rank",
+    "COMBINERS", "ELEMENTWISE", "POINTWISE", "PRIMITIVES", "apply", "arg_reduce", "attention",
+    "axes_of", "axis_of", "bitcast", "branch", "broadcast", "broadcast_shapes", "cast", "check",
+    "check_index", "composite", "concat", "constant", "conv", "conv_transpose", "count_macs",
+    "crop_or_pad", "cumulate", "dequantize", "dequantize_weights", "dynamic_quantize", "full",
+    "identity_of", "inline", "iota", "lookup_table", "loop", "matmul", "move_axis", "narrow",
+    "normalize", "pad", "pool", "quantize", "quantize_rows", "rebuild", "reduce", "require_dtype",
+    "reshape", "same_dim", "scatter", "softmax", "squeeze", "stretch", "strided_slice", "suppress",
+    "take", "take_along", "to_dim", "top_k", "transpose", "unsqueeze", "view", "where", "with_dim",
+    "with_rank",
 ]  # fmt: skip
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
@@ -79,6 +89,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "cast": cast,
     "bitcast": bitcast,
     "check_index": checked_index,
+    "quantize": quantize,
+    "dequantize": dequantize,
     "reshape": view,
     "transpose": transpose,
     "broadcast": stretch,
@@ -117,3 +129,19 @@ def inline(body: Graph, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
             outputs = rebuild(node, [values.get(tensor, tensor) for tensor in node.inputs])
         values.update(zip(node.outputs, outputs, strict=True))
     return tuple(values.get(tensor, tensor) for tensor in body.outputs)
+
+
+def lookup_table(node: Node) -> Array:
+    """Return the 256 results of a `quantized` node whose core is "table", by the input's byte."""
+
+    def evaluate(inner: Node, operands: Sequence[Tensor]) -> Tensor:
+        if "body" not in inner.attrs:
+            return rebuild(inner, operands)[0]
+        body = inner.attrs["body"]
+        values = dict(zip(body.inputs, operands, strict=True))
+        for step in body.nodes:
+            values[step.output] = evaluate(step, [values.get(t, t) for t in step.inputs])
+        return values[body.outputs[0]]
+
+    every_value = np.arange(256, dtype=np.uint8).view(node.inputs[0].dtype)
+    return evaluate(node, [constant(every_value)]).array.ravel()

@@ -122,7 +122,12 @@ _BOOL_ON_DIMS: dict[str, Callable[..., Dim]] = {
 }
 
 # Every operator whose result at an index depends only on its operands at that index.
-POINTWISE = frozenset({*ELEMENTWISE, "where", "cast", "bitcast", "check_index"})
+POINTWISE = frozenset(
+    {*ELEMENTWISE, "where", "cast", "bitcast", "check_index", "quantize", "dequantize"}
+)
+
+# Widening a bigger constant would undo the saving of its narrow type; kernels convert on load.
+LARGEST_WIDENED = 4096
 
 
 def _as_tensors(*operands: Any) -> list[Tensor]:
@@ -130,7 +135,7 @@ def _as_tensors(*operands: Any) -> list[Tensor]:
     return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
 
 
-def _align(*tensors: Tensor) -> tuple[list[Tensor], dims.Shape]:
+def align(*tensors: Tensor) -> tuple[list[Tensor], dims.Shape]:
     """Give the operands one rank, with each dimension 1 or the same as the result's."""
     shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
     aligned = []
@@ -156,7 +161,7 @@ def apply(op: str, *operands: Any, **attrs: float) -> Tensor:
     row = ELEMENTWISE[op]
     tensors = _as_tensors(*operands)
     require_dtype(op, row.dtypes, *tensors)
-    tensors, shape = _align(*tensors)
+    tensors, shape = align(*tensors)
     dtype = tensors[0].dtype
     result = BOOL if row.gives_bool else dtype
     on_dims = row.on_dims or (_BOOL_ON_DIMS.get(op) if dtype == BOOL else None)
@@ -174,7 +179,7 @@ def where(condition: Tensor, if_true: Any, if_false: Any) -> Tensor:
     values = _as_tensors(if_true, if_false)
     require_dtype("a condition", frozenset([BOOL]), condition)
     require_dtype("where", frozenset([values[0].dtype]), *values)
-    tensors, shape = _align(condition, *values)
+    tensors, shape = align(condition, *values)
     if condition.is_constant and (condition.array.all() or not condition.array.any()):
         return stretch(tensors[1 if condition.array.all() else 2], shape)
     if values[0].dtype in BITS and _is_shape_arithmetic(*tensors):
@@ -193,10 +198,9 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
         return _map_dims(lambda dim: 1 - dims.equal(dim, 0), [x], dtype)
     if _is_shape_arithmetic(x) and dtype.kind == "i" and dtype.itemsize >= 4:
         return Tensor(x.shape, dtype, x.data)
-    # Widening a big constant would undo the saving of its narrow type; kernels convert on load.
     widens = x.is_constant and x.dtype in ARITHMETIC and x.dtype.itemsize < dtype.itemsize
-    fold = None if widens and x.dtype not in FLOATS and x.array.size > 4096 else np.asarray
-    return emit("cast", [x], (x.shape, dtype), fold, dtype=dtype)
+    stays = widens and x.dtype not in FLOATS and x.array.size > LARGEST_WIDENED
+    return emit("cast", [x], (x.shape, dtype), None if stays else np.asarray, dtype=dtype)
 
 
 def check_index(indices: Tensor, *, length: Dim) -> Tensor:
