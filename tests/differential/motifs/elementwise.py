@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import helper
 
-from tests.differential.builder import ANY, FLOATS, NUMBERS, SIGNED, require
+from tests.differential.builder import ANY, FLOATS, NUMBERS, SIGNED, is_static, require
 
 _UNARY = {
     FLOATS: """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Mish
@@ -144,6 +144,16 @@ def cast(g):
         g.add("CastLike", x, g.weight([], dtype))
 
 
+def quantize(g):
+    x, dtype = g.pick(["float32"], empty=False), g.choice(["int8", "uint8"])
+    axis = g.axis(x, is_static) if g.opset >= 13 and g.chance(0.4) else None
+    shape = [] if axis is None else [x.shape[axis]]
+    scale, zero = g.weight(shape, between=(0.01, 0.5)), g.weight(shape, dtype)
+    y = g.add("QuantizeLinear", x, scale, zero, axis=axis)
+    if g.chance(0.7):
+        g.add("DequantizeLinear", y, scale, zero, axis=axis)
+
+
 MOTIFS = {
     unary: 5,
     activation: 4,
@@ -155,4 +165,5 @@ MOTIFS = {
     bitwise: 2,
     select: 3,
     cast: 3,
+    quantize: 2,
 }

@@ -102,7 +102,20 @@ def transposed_convolution(g):
     bias = g.weight([group * filters]) if g.chance(0.6) else None
     y = g.add("ConvTranspose", x, weight, bias, group=group, **window)
     require(not y.is_empty)
+    if g.opset >= 11 and all(map(is_static, y.shape[2:])) and g.chance(0.2):
+        window |= {"pads": None, "output_shape": y.shape[2:]}  # The padding must be worked out.
+        y = g.add("ConvTranspose", x, weight, bias, group=group, **window)
     _finish(g, y)
+
+
+def wide_convolution(g):
+    """A 3x3 convolution large enough for Winograd to pay, with ragged tiles and any padding."""
+    require(not g.operands)
+    space = [g.dynamic(lambda: g.randint(8, 30)) for _ in range(2)]
+    x = g.input([g.randint(1, 2), g.randint(32, 100), *space])
+    g.operands.append(x)
+    pads = g.choice([[1] * 4, [g.randint(0, 2) for _ in range(4)]])
+    _finish(g, _convolve(g, x, g.randint(32, 100), kernel_shape=[3, 3], pads=pads))
 
 
 def residual_block(g):
@@ -245,6 +258,7 @@ def sample_grid(g):
 MOTIFS = {
     convolution: 12,
     transposed_convolution: 3,
+    wide_convolution: 6,
     residual_block: 3,
     inverted_bottleneck: 3,
     squeeze_and_excite: 1,

@@ -123,6 +123,12 @@ def triangle(g):
     g.add("Trilu", x, k=g.maybe(g.randint(-3, 3)), upper=g.flag())
 
 
+def reverse_sequence(g):
+    x, time = g.pick(ranks=range(2, 5), empty=False), g.randint(0, 1)
+    lengths = g.input([x.shape[1 - time]], "int64", between=(1, smallest(x.shape[time]) + 1))
+    g.add("ReverseSequence", x, lengths, time_axis=time, batch_axis=1 - time)
+
+
 def _indices(g, shape, dim):
     size = smallest(dim)
     require(size)
@@ -241,6 +247,7 @@ MOTIFS = {
     tile: 1,
     expand: 2,
     triangle: 1,
+    reverse_sequence: 1,
     gather: 3,
     gather_elements: 1,
     gather_nd: 1,

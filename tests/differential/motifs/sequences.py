@@ -39,6 +39,12 @@ def matmul(g):
         g.add("MatMul", _matrix(g, shape, depth, x.dtype), x)
 
 
+def integer_matmul(g):
+    x = g.pick(["int8", "uint8"], range(2, 5), empty=False)
+    weight = g.weight([x.shape[-1], g.channels()], g.choice(["int8", "uint8"]))
+    g.add("MatMulInteger", x, weight, *(g.maybe(g.weight([], v.dtype)) for v in (x, weight)))
+
+
 def gemm(g):
     x = g.pick(FLOATS, [2], empty=False)
     flip_a, flip_b, width = g.maybe(1, 0.25), g.flag(), g.channels()
@@ -176,6 +182,7 @@ def recurrent(g):
 
 MOTIFS = {
     matmul: 6,
+    integer_matmul: 4,
     gemm: 6,
     einsum: 2,
     gelu: 1,
