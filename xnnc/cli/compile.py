@@ -8,7 +8,7 @@ import xnnc
 from xnnc.cli.arguments import add_input_shapes
 from xnnc.cli.terminal import format_bytes, print_placement, shell_word, show_progress
 from xnnc.core.machine import MACHINES
-from xnnc.core.options import BACKENDS
+from xnnc.core.options import BACKENDS, OFFLOADS, PRECISIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="auto: the fastest (default); xnnpack: XNNPACK wherever it can; "
         "tvm: generated kernels only",
+    )
+    parser.add_argument(
+        "--offload",
+        choices=OFFLOADS,
+        help="hexagon: run quantized regions on the DSP; hexagon-float: float ones too",
     )
     parser.add_argument("--emit-c", type=Path, metavar="DIR", help="keep the generated sources")
 

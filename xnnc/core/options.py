@@ -6,17 +6,28 @@ from dataclasses import dataclass, field
 from xnnc.core.errors import Error
 
 BACKENDS = ("auto", "xnnpack", "tvm")
+PRECISIONS = ("int8", "dynamic-int8", "int4", "fp16")
+OFFLOADS = ("hexagon", "hexagon-float")
 
 
 @dataclass(frozen=True)
 class Options:
-    """Everything besides the model that decides the bytes of a library."""
+    """Everything besides the model and its calibration data that decides the bytes of a library."""
 
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     target: str = "host"
     backend: str = "auto"
     offload: str | None = None
+    precision: str | None = None
 
     def __post_init__(self) -> None:
-        if self.backend not in BACKENDS:
-            raise Error(f"unknown backend {self.backend!r}; choose from {', '.join(BACKENDS)}")
+        _check_choice("backend", self.backend, BACKENDS)
+        if self.offload is not None:
+            _check_choice("offload", self.offload, OFFLOADS)
+        if self.precision is not None:
+            _check_choice("precision", self.precision, PRECISIONS)
+
+
+def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise Error(f"unknown {option} {value!r}; choose from {', '.join(choices)}")

@@ -22,7 +22,7 @@ class NodeReport:
 
     name: str
     op: str
-    backend: str  # "xnnpack", "tvm" or "folded".
+    backend: str  # "xnnpack", "tvm", "hexagon" or "folded".
     reason: str | None  # Why it is not on XNNPACK.
     macs: int  # Counts each dynamic dimension as 1.
     digest: str  # Of its attributes and weights: tells whether a model is the one compiled.
@@ -40,17 +40,39 @@ class StepReport:
 
 
 @dataclass(frozen=True)
+class LayerReport:
+    """A layer that the `precision` option applies to, named after its first source node."""
+
+    name: str
+    op: str
+    error: float  # Of the model's outputs, if this layer alone is lowered.
+    lowered: bool  # If not, it was left in float for its error.
+
+
+@dataclass(frozen=True)
+class PrecisionReport:
+    """What the `precision` option cost. An error is relative L2, of the worst output."""
+
+    error: float  # Against the float model: the root mean square over the samples.
+    worst_error: float  # On any one sample.
+    samples: int  # Calibration samples that it was measured on. If 0, it was on seeded inputs.
+    seeded_error: float | None  # On the inputs that `xnnc verify` makes up, if the model runs them.
+    layers: tuple[LayerReport, ...]  # The largest error first.
+
+
+@dataclass(frozen=True)
 class Report:
     """The result of `xnnc.compile`, and what `xnnc inspect` shows."""
 
     format_version: int
-    options: dict[str, Any]  # Keywords that make `xnnc.compile` build this library again.
+    options: dict[str, Any]  # Keywords that, with any calibration data, build it again.
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     nodes: tuple[NodeReport, ...]
     steps: tuple[StepReport, ...]
     weight_bytes: int
     arena_bytes: int  # Planned tensors of fixed size; XNNPACK plans the inside of its regions.
+    precision: PrecisionReport | None = None
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -64,4 +86,7 @@ class Report:
         fields["steps"] = tuple(
             StepReport(**step | {"nodes": tuple(step["nodes"])}) for step in fields["steps"]
         )
+        if precision := fields.get("precision"):
+            layers = tuple(LayerReport(**layer) for layer in precision["layers"])
+            fields["precision"] = PrecisionReport(**precision | {"layers": layers})
         return cls(**fields)
