@@ -12,17 +12,19 @@ from onnx import ModelProto
 
 from xnnc import cpu_target, passes
 from xnnc.core.errors import Error
-from xnnc.core.machine import Machine, find_machine
+from xnnc.core.machine import find_machine
 from xnnc.core.options import Options
-from xnnc.core.report import Report, TensorInfo
+from xnnc.core.report import PrecisionReport, Report
 from xnnc.emit.program import DATA_ASSEMBLY, REPORT_FILE, WEIGHTS_FILE, emit_program
-from xnnc.ir.graph import Model, Tensor
+from xnnc.interface import describe_tensors
+from xnnc.ir.graph import Model
 from xnnc.ir.relax import from_relax, to_relax
 from xnnc.ir.weights import Weights
 from xnnc.library_file import FORMAT_VERSION
 from xnnc.passes.loops.codegen import Kernels
 from xnnc.passes.memory import plan_memory
 from xnnc.placement import choose_targets, count_source_macs, report_nodes
+from xnnc.quantizer import Calibration, Trials, check_request, lower_precision
 from xnnc.relay_frontend import import_onnx
 from xnnc.toolchain import link_library
 from xnnc.toolchain.link import RUNTIME_FOLDER
@@ -37,6 +39,8 @@ def compile(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     target: str = "host",
     backend: str = "auto",
+    precision: str | None = None,
+    calibration: Calibration | None = None,
     offload: str | None = None,
     emit_c: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
@@ -45,8 +49,9 @@ def compile(
 
     If anything fails, `xnnc.Error` is raised and an existing `output` is left as it was.
     """
-    machine = find_machine(target)
-    options = Options(dict(input_shapes or {}), machine.name, backend, offload)
+    target = find_machine(target).name
+    options = Options(dict(input_shapes or {}), target, backend, offload, precision)
+    check_request(precision, calibration)
     say = progress or (lambda _: None)
     output = Path(output)
     try:
@@ -59,10 +64,11 @@ def compile(
         ):
             folder, draft = Path(scratch), Path(staging, "model.so")
             say("importing the model")
-            report, objects = _generate(import_onnx(model, options), options, machine, folder, say)
-            link_library(
-                [folder / _PROGRAM_FILE, folder / _DATA_FILE], objects, draft, machine, say
-            )
+            imported, cost = import_onnx(model, options), None
+            if precision:
+                trials = Trials(imported, _build_trial, folder)
+                imported, cost = lower_precision(trials, model, options, calibration, say)
+            report = _build(imported, options, folder, draft, say, cost)
             if emit_c is not None:
                 Path(emit_c).mkdir(parents=True, exist_ok=True)
                 for source in (folder / _PROGRAM_FILE, *RUNTIME_FOLDER.glob("*.[ch]")):
@@ -73,11 +79,24 @@ def compile(
     return report
 
 
-def _generate(
-    model: Model, options: Options, machine: Machine, folder: Path, say: Callable[[str], None]
-) -> tuple[Report, list[Path]]:
-    """Write the library's sources and objects into `folder`."""
+def _build_trial(model: Model, library: Path) -> None:
+    """Build a library that the quantizer runs here, in the way that is quickest to compile."""
+    options = Options(target=find_machine("host").name, backend="xnnpack")
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+        _build(model, options, Path(folder), library, lambda _: None)
+
+
+def _build(
+    model: Model,
+    options: Options,
+    folder: Path,
+    library: Path,
+    say: Callable[[str], None],
+    precision: PrecisionReport | None = None,
+) -> Report:
+    """Write the sources and objects into `folder`, and link them into `library`."""
     say("optimising the graph")
+    machine = find_machine(options.target)
     macs, targets = count_source_macs(model.graph), choose_targets(options, machine)
     model = from_relax(passes.optimize(to_relax(model), targets, cpu_target.takes_composite))
     nodes = report_nodes(model, macs, targets)
@@ -92,19 +111,17 @@ def _generate(
         FORMAT_VERSION,
         asdict(options)
         | {"input_shapes": {k: list(map(int, v)) for k, v in options.input_shapes.items()}},
-        tuple(map(_describe, model.input_names, model.graph.inputs)),
-        tuple(map(_describe, model.output_names, model.graph.outputs)),
+        describe_tensors(model.input_names, model.graph.inputs),
+        describe_tensors(model.output_names, model.graph.outputs),
         nodes,
         program.steps,
         weights.size,
         plan.arena_bytes,
+        precision,
     )
     (folder / _PROGRAM_FILE).write_text(program.text)
     (folder / _DATA_FILE).write_text(DATA_ASSEMBLY)
     (folder / REPORT_FILE).write_text(report.to_json())
-    return report, kernels.compile(folder)
-
-
-def _describe(name: str, tensor: Tensor) -> TensorInfo:
-    shape = tuple(dim if isinstance(dim, int) else str(dim) for dim in tensor.shape)
-    return TensorInfo(name, tensor.dtype.name, shape)
+    sources = [folder / _PROGRAM_FILE, folder / _DATA_FILE]
+    link_library(sources, kernels.compile(folder), library, machine, say)
+    return report

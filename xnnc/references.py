@@ -12,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 from xnnc.core.errors import Error
 from xnnc.loader import Array, format_shape
+from xnnc.relative_error import relative_error
 
 Feeds = Mapping[str, Array]
 
@@ -107,13 +108,7 @@ def _compare(actual: Array, expected: Array, tolerance: float | None) -> tuple[b
             return not differing, f"{differing} of {actual.size} values unequal"
         tolerance = _TOLERANCES.get(actual.dtype.name, _NARROW_FLOAT_TOLERANCE)
 
-    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(got) & np.isfinite(wanted)
-    if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+    error = relative_error(actual, expected)
+    if error == math.inf:
         return False, "NaN or infinity in other places"
-    got, wanted = got[finite], wanted[finite]
-    peak = np.abs(wanted).max(initial=0) or 1.0  # Keeps the squares in range.
-    size = np.linalg.norm(wanted / peak) or math.sqrt(max(wanted.size, 1))
-    with np.errstate(over="ignore"):
-        error = float(np.linalg.norm(got / peak - wanted / peak) / size)
     return error <= tolerance, f"relative L2 error {error:.1e}"

@@ -14,13 +14,11 @@ import xnnc
 from xnnc.core.errors import Error
 from xnnc.core.report import Report
 from xnnc.feeds import make_feeds
+from xnnc.index_ranges import index_ranges
 from xnnc.loader import Array
 from xnnc.references import Comparison, Feeds, References
 from xnnc.relay_frontend import describe_nodes, read_model
 from xnnc.relay_frontend.model_file import name_of, names_read
-
-# These pass an index along unchanged, as their first input.
-_INDEX_MOVERS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def verify(
         if difference := _interface_difference(proto.graph, report):
             return Verdict(False, (), difference)
         if feeds is None:
-            feeds = make_feeds(report.inputs, input_shapes or {}, _index_ranges(proto.graph))
+            feeds = make_feeds(report.inputs, input_shapes or {}, index_ranges(proto.graph))
         outputs = loaded.run(feeds)
 
     changed = _first_changed_node(proto, report)
@@ -100,27 +98,6 @@ def _first_changed_node(model: onnx.ModelProto, report: Report) -> str | None:
                 "first whose operator, attributes or weights differ"
             )
     return None
-
-
-def _index_ranges(graph: onnx.GraphProto) -> dict[str, range]:
-    """Return the valid values of each tensor that indexes a constant table, as token ids do."""
-    tables = {tensor.name: tensor.dims for tensor in graph.initializer}
-    tables |= {
-        node.output[0]: node.attribute[0].t.dims
-        for node in graph.node
-        if node.op_type == "Constant"
-    }
-    limits: dict[str, int] = {}
-    for node in reversed(graph.node):
-        if node.op_type == "Gather" and (dims := tables.get(node.input[0])):
-            axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
-            index, limit = node.input[1], dims[axis % len(dims)]
-        elif node.op_type in _INDEX_MOVERS and node.output[0] in limits:
-            index, limit = node.input[0], limits[node.output[0]]
-        else:
-            continue
-        limits[index] = min(limit, limits.get(index, limit))
-    return {name: range(limit) for name, limit in limits.items()}
 
 
 class _Search:

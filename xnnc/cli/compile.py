@@ -6,6 +6,7 @@ from pathlib import Path
 
 import xnnc
 from xnnc.cli.arguments import add_input_shapes
+from xnnc.cli.precision import print_precision
 from xnnc.cli.terminal import format_bytes, print_placement, shell_word, show_progress
 from xnnc.core.machine import MACHINES
 from xnnc.core.options import BACKENDS, OFFLOADS, PRECISIONS
@@ -32,6 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "tvm: generated kernels only",
     )
     parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="lower a float32 model's precision, and report the error (default: as the file says)",
+    )
+    parser.add_argument(
+        "--calibration",
+        type=Path,
+        metavar="DIR",
+        help="typical inputs, one .npz file each: int8 needs them, and others measure on them",
+    )
+    parser.add_argument(
         "--offload",
         choices=OFFLOADS,
         help="hexagon: run quantized regions on the DSP; hexagon-float: float ones too",
@@ -55,6 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
     library, size = shell_word(output), format_bytes(output.stat().st_size)
     print(f"Wrote {library} ({size}) for {report.options['target']} in {seconds:.1f} s")
     print_placement(report)
+    print_precision(report)
     print("Next:")
     print(f"  xnnc verify {shell_word(model)} {library}")
     print(f"  xnnc bench {library}")

@@ -1,0 +1,139 @@
+"""From a float model to one of lower precision, and a report of what that cost."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from onnx import ModelProto
+
+from xnnc import passes
+from xnnc.core.errors import Error
+from xnnc.core.options import Options
+from xnnc.core.report import LayerReport, PrecisionReport
+from xnnc.interface import describe_tensors
+from xnnc.ir.graph import Graph, Model, SourceNode
+from xnnc.passes.precision import dynamic, half, static
+from xnnc.passes.precision.layers import Layer, LayeredGraph
+from xnnc.quantizer.samples import Calibration, gather_samples, seeded_sample
+from xnnc.quantizer.trials import RUINED, Trials, error_of, errors_alone, root_mean_square
+
+_T = TypeVar("_T")
+
+_JUDGED_SAMPLES = 16
+# Trying each layer alone takes a run for each layer and sample. This bounds their arithmetic.
+_SEARCH_MACS = 2 * 10**11
+_MOST_SEARCH_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class _Allowance:
+    """A layer that alone causes more than `error` stays float, up to a `share` of all MACs."""
+
+    error: float
+    share: float
+
+
+_ALLOWANCES = {
+    "int8": _Allowance(0.04, 0.1),
+    "dynamic-int8": _Allowance(0.1, 0.1),
+    "int4": _Allowance(0.25, 0.05),
+    "fp16": _Allowance(0.02, 0.1),
+}
+# A float layer among offloaded ones costs two trips to the DSP, besides its own time.
+_OFFLOADED = _Allowance(0.25, 0.01)
+
+_UNCALIBRATED: dict[str, Callable[[Graph], list[Layer]]] = {
+    "dynamic-int8": dynamic.int8_layers,
+    "int4": dynamic.int4_layers,
+    "fp16": half.layers,
+}
+
+
+def check_request(precision: str | None, calibration: Calibration | None) -> None:
+    if precision is None and calibration is not None:
+        raise Error("calibration data has no effect without a precision, such as int8")
+    if precision == "int8" and calibration is None:
+        raise Error(
+            "precision int8 needs calibration data: typical inputs, as a folder of .npz files or "
+            "an iterable of dicts; dynamic-int8 needs none"
+        )
+
+
+def lower_precision(
+    trials: Trials,
+    source: str | os.PathLike[str] | ModelProto,
+    options: Options,
+    calibration: Calibration | None,
+    say: Callable[[str], None],
+) -> tuple[Model, PrecisionReport]:
+    """Lower `trials.model`, which was imported from `source`."""
+    assert options.precision
+    inputs = describe_tensors(trials.model.input_names, trials.model.graph.inputs)
+    samples = [] if calibration is None else gather_samples(calibration, inputs, trials.scratch)
+    seeded = seeded_sample(source, inputs, trials.scratch)
+    graph = passes.simplify(trials.model.graph)
+    judged = _spread(samples, _JUDGED_SAMPLES) or [seeded]
+    say("running the float model")
+    expected = trials.answers(graph, judged, optional=[seeded])
+
+    if options.precision == "int8":
+        say(f"calibrating on {len(samples)} samples")
+        statistics = trials.observe(graph, static.activations(graph), samples)
+        layered = LayeredGraph(*static.calibrated_layers(graph, statistics))
+    else:
+        layered = LayeredGraph(graph, _UNCALIBRATED[options.precision](graph))
+
+    say(f"measuring the error of each of {len(layered.layers)} layers")
+    work = len(layered.layers) * sum(layer.macs for layer in layered.layers)
+    searched = _spread(judged, min(max(_SEARCH_MACS // max(work, 1), 1), _MOST_SEARCH_SAMPLES))
+    with trials.running(layered.switchable()) as run:
+        errors = errors_alone(run, len(layered.layers), {s: expected[s] for s in searched})
+    alone = dict(sorted(zip(layered.layers, errors, strict=True), key=lambda item: -item[1]))
+    offloads_it = options.offload and options.precision == "int8"
+    lowered = _worth_lowering(alone, _OFFLOADED if offloads_it else _ALLOWANCES[options.precision])
+
+    say("measuring the error of the whole model")
+    graph = layered.lowered(lowered)
+    answers = trials.answers(graph, judged, optional=[seeded] if seeded in expected else [])
+    total = {sample: error_of(answers[sample], expected[sample]) for sample in answers}
+    if broken := [sample for sample in judged if total[sample] == RUINED]:
+        raise Error(
+            f"with precision {options.precision}, an output for {broken[0].name} changes shape, "
+            "or has NaN or infinity where the float model has none"
+        )
+    report = PrecisionReport(
+        error=root_mean_square([total[sample] for sample in judged]),
+        worst_error=max(total[sample] for sample in judged),
+        samples=len(judged) if samples else 0,
+        seeded_error=total.get(seeded),
+        layers=tuple(
+            LayerReport(source.name, source.op, error, layer in lowered)
+            for layer, error in alone.items()
+            for source in [_source_of(layer, trials.model.sources)]
+        ),
+    )
+    return replace(trials.model, graph=graph), report
+
+
+def _spread(items: Sequence[_T], count: int) -> list[_T]:
+    """Return at most `count` items, evenly spaced: neighbouring samples tend to be alike."""
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def _worth_lowering(alone: Mapping[Layer, float], allowance: _Allowance) -> set[Layer]:
+    """Go through the layers, worst first, sparing those that the allowance covers."""
+    budget = allowance.share * sum(layer.macs for layer in alone)
+    lowered = set()
+    for layer, error in alone.items():
+        if error > allowance.error and layer.macs <= budget:
+            budget -= layer.macs
+        elif error < 1:  # No speed is worth an answer that is all error.
+            lowered.add(layer)
+    return lowered
+
+
+def _source_of(layer: Layer, sources: Sequence[SourceNode]) -> SourceNode:
+    first = layer.nodes[0]
+    return sources[first.sources[0]] if first.sources else SourceNode("", first.op, "")
