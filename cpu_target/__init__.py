@@ -1,22 +1,31 @@
 """The generated back end: fused, vectorised and threaded kernels for every operator."""
 
 from xnnc.cpu_target.advantage import advantage
+from xnnc.cpu_target.integer_lowering import ARITHMETIC_LOWERINGS, WEIGHT_LOWERINGS
 from xnnc.cpu_target.lowering import LOWERINGS
 from xnnc.cpu_target.operators import ANCHORS, generate
+from xnnc.cpu_target.pipeline import join_pipelines
+from xnnc.ir.dtypes import FLOAT32, working_type
 from xnnc.ir.graph import Graph, Node
 from xnnc.passes.fusion import fuse
+from xnnc.passes.partition import inline_composites
 from xnnc.passes.rewrite import rewrite
 
 __all__ = ["advantage", "generate", "lower", "takes_composite"]
 
 
+def _has_attention_kernel(node: Node) -> bool:
+    return node.op == "attention" and working_type(node.output.dtype) == FLOAT32
+
+
 def takes_composite(node: Node) -> bool:
-    """Say whether a composite has a kernel of its own, and so should not be inlined."""
-    return node.op in ANCHORS
+    """Say whether this target can do better with a composite than with its definition."""
+    return node.op == "dequantize_weights" or _has_attention_kernel(node)
 
 
 def lower(graph: Graph) -> Graph:
     """Turn every node that computes, and is in no region, into part of a `kernel` node."""
-    for rules in LOWERINGS:
+    graph = inline_composites(rewrite(graph, *WEIGHT_LOWERINGS), _has_attention_kernel)
+    for rules in (*ARITHMETIC_LOWERINGS, *LOWERINGS):
         graph = rewrite(graph, *rules)
-    return fuse(graph, ANCHORS)
+    return join_pipelines(fuse(graph, ANCHORS))

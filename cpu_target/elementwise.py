@@ -1,4 +1,4 @@
-"""Kernels that compute each element on its own: maps, copies, gathers, concatenation and padding."""
+"""Kernels that compute each element on its own: maps, gathers, concatenation and padding."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

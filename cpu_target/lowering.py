@@ -3,14 +3,18 @@
 from xnnc.cpu_target.winograd import best_patch
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import FLOAT32
-from xnnc.ir.graph import Node, Tensor, constant, emit_many
+from xnnc.ir.graph import DType, Node, Tensor, constant, emit_many
 from xnnc.passes.rewrite import Private, Rule, made_by
 
 _FEW_CHANNELS = 4
 
 
-def _retag(node: Node, op: str, *inputs: Tensor, **attrs: object) -> Tensor:
-    return emit_many(op, inputs, [node.output.type], {**node.attrs, **attrs})[0]
+def retag(
+    node: Node, op: str, *inputs: Tensor, dtype: DType | None = None, **attrs: object
+) -> Tensor:
+    """Add one of this target's own operators, to do the work of `node`."""
+    attrs = {**node.attrs, "macs": ops.count_macs(node), **attrs}
+    return emit_many(op, inputs, [(node.output.shape, dtype or node.output.dtype)], attrs)[0]
 
 
 def late_bias(node: Node, _: Private) -> Tensor | None:
@@ -29,13 +33,17 @@ def matrix_times_vector(node: Node, _: Private) -> Tensor | None:
     return sum(bias, ops.reduce(products, kind="sum", axes=[-1]))
 
 
+def is_depthwise(node: Node) -> bool:
+    return node.op == "conv" and node.attrs["groups"] > 1 and node.inputs[1].shape[-1] == 1
+
+
 def depthwise(node: Node, _: Private) -> Tensor | None:
-    if node.op != "conv" or node.attrs["groups"] == 1 or node.inputs[1].shape[-1] != 1:
+    if not is_depthwise(node):
         return None
     x, *parameters = node.inputs
     channels = node.output.shape[-1]
     copies = ops.stretch(ops.unsqueeze(x, -1), (*x.shape, channels // x.shape[-1]))
-    return _retag(node, "depthwise", ops.view(copies, (*x.shape[:-1], channels)), *parameters)
+    return retag(node, "depthwise", ops.view(copies, (*x.shape[:-1], channels)), *parameters)
 
 
 def winograd(node: Node, _: Private) -> Tensor | None:
@@ -46,27 +54,31 @@ def winograd(node: Node, _: Private) -> Tensor | None:
     if not is_dense or not weights.is_constant or not (patch := best_patch(node)):
         return None
     if node.output.rank == 4:
-        return _retag(node, "winograd", x, weights, *bias, patch=patch)
+        return retag(node, "winograd", x, weights, *bias, patch=patch)
     operands = [ops.unsqueeze(x, 1), ops.unsqueeze(weights, 1), *bias]
     result = (ops.with_dim(node.output.shape, 0, x.shape[0], 1), x.dtype)
-    line = {"pads": ((0, 0), *attrs["pads"]), "patch": (1, *patch)}
+    line = {"pads": ((0, 0), *attrs["pads"]), "patch": (1, *patch), "macs": ops.count_macs(node)}
     return emit_many("winograd", operands, [result], line)[0]
 
 
+def padded_input(node: Node, x: Tensor) -> Tensor:
+    """Do a convolution's padding in memory, so that its inner loop has no border to test for."""
+    if node.op != "conv":
+        return x
+    zero, pads = constant(0, x.dtype), [(0, 0), *node.attrs["pads"], (0, 0)]
+    transpose = made_by(x, "transpose")
+    if not transpose or not has_few_channels(x):
+        return ops.pad(x, zero, pads=pads)
+    perm = transpose.attrs["perm"]
+    source_pads = [pads[perm.index(axis)] for axis in range(x.rank)]
+    return ops.transpose(ops.pad(transpose.inputs[0], zero, pads=source_pads), perm)
+
+
 def pad_first(node: Node, _: Private) -> tuple[Tensor, ...] | None:
-    """Pad the input in memory, so that the product's inner loop has no border to test for."""
     if node.op != "conv" or all(pads == (0, 0) for pads in node.attrs["pads"]):
         return None
     x, *parameters = node.inputs
-    zero, pads = constant(0, x.dtype), [(0, 0), *node.attrs["pads"], (0, 0)]
-    transpose = made_by(x, "transpose")
-    if transpose and has_few_channels(x):
-        perm = transpose.attrs["perm"]
-        source_pads = [pads[perm.index(axis)] for axis in range(x.rank)]
-        x = ops.transpose(ops.pad(transpose.inputs[0], zero, pads=source_pads), perm)
-    else:
-        x = ops.pad(x, zero, pads=pads)
-    return ops.rebuild(node, [x, *parameters], pads=[(0, 0)] * (x.rank - 2))
+    return ops.rebuild(node, [padded_input(node, x), *parameters], pads=[(0, 0)] * (x.rank - 2))
 
 
 def has_few_channels(image: Tensor) -> bool:

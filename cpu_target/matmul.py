@@ -1,209 +1,161 @@
 """Matrix products, and convolutions as matrix products whose rows are windows of the input."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable
 
-from xnnc.cpu_target.tiles import Sums, Tiling, multiply, prefetch_share
+from xnnc.cpu_target.multiplier import Multiplier, Panel
+from xnnc.cpu_target.tiles import FIRST_CACHE_SHARE, SECOND_CACHE_SHARE, Tiling
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import working_type
 from xnnc.ir.graph import Array, Node
 from xnnc.passes.loops.kernel import Index, Kernel, Work, broadcast_index, ravel, typical, unravel
-from xnnc.passes.loops.pointwise import COSTLY
 from xnnc.passes.loops.storage import Memory, register_type
 from xnnc.passes.loops.tir import Cell, Value
 
-_SMALL_BLOCK = 16 * 1024  # Bytes of the left operand that stay in the first-level cache,
-_LARGE_BLOCK = 256 * 1024  # and in the second.
+_NEAR_WEIGHTS = 2 * FIRST_CACHE_SHARE  # Bytes. More than this are fetched ahead of their use.
+_SHORT_EPILOGUE = 4  # Cycles for each vector. A longer one is not repeated for every register.
+_FEWEST_TILES = 16  # For each fetch of a panel from beyond the second-level cache.
 
 
-@dataclass(frozen=True)
-class _Product:
-    """For each index in `batch`, a [rows, depth] by [depth, columns] product. Rows and depth are grids."""
+class Product:
+    """A `matmul` or a `conv` of a padded input: a [rows, depth] by [depth, columns] product for
+    each index in `batch`. Rows and depth are grids."""
 
-    batch: Shape
-    rows: Shape
-    depth: Shape
-    columns: Dim
-    left: Callable[[Index, Index, Index], Value]  # Of batch, row and step.
-    right: Callable[[Index, Index, Dim], Value]  # Of batch, step and column.
-    constant_right: Array | None  # [*batch or ones, depth, columns], if it is known.
-    position: Callable[
-        [Index, Index, Dim], Index
-    ]  # In the node's result, of batch, row and column.
+    def __init__(self, kernel: Kernel, node: Node, *, by_line: bool = False) -> None:
+        """With `by_line`, the caller asks for one line of an image at a time."""
+        self.kernel, self.code, self.node = kernel, kernel.code, node
+        self.is_conv, right, shape = "groups" in node.attrs, node.inputs[1], node.output.shape
+        self.batch: Shape = (node.attrs["groups"],) if self.is_conv else shape[: right.rank - 2]
+        # One matrix on the right serves all rows, whatever their leading axes.
+        self.rows = shape[:-1] if self.is_conv else shape[len(self.batch) : -1]
+        self.depth = right.shape[1:] if self.is_conv else right.shape[-2:-1]
+        self.columns = shape[-1] // self.batch[0] if self.is_conv else shape[-1]
+        self.multiplier = self.make_multiplier(
+            self.rows[-1] if by_line else dims.product(self.rows)
+        )
+        self.tiling = self.multiplier.tiling
+        self.right_bytes = (
+            typical(self.multiplier.panel_size * self.tiling.panels) * right.dtype.itemsize
+        )
 
+    def make_multiplier(self, rows: Dim) -> Multiplier:
+        dtype = working_type(self.node.output.dtype)
+        tiling = Tiling.choose(self.kernel, dtype, rows, self.columns)
+        return Multiplier(self.kernel, tiling, self.depth, register_type(dtype))
 
-def _matmul_product(kernel: Kernel, node: Node) -> _Product:
-    a, b = node.inputs[:2]
-    split = b.rank - 2  # One matrix on the right serves all rows, whatever their leading axes.
-    return _Product(
-        node.output.shape[:split],
-        node.output.shape[split:-1],
-        a.shape[-1:],
-        b.shape[-1],
-        lambda batch, row, step: kernel.read(a, (*batch, *row, *step)),
-        lambda batch, step, column: kernel.read(b, (*batch, *step, column)),
-        b.data,
-        lambda batch, row, column: (*batch, *row, column),
-    )
+    # The operands.
 
+    def left(self, batch: Index, row: Index, step: Index) -> Value:
+        return self.read_left(batch, row, step)
 
-def _conv_product(kernel: Kernel, node: Node) -> _Product:
-    """The input is already padded."""
-    (x, weights, *_), attrs = node.inputs, node.attrs
-    groups, depth = attrs["groups"], weights.shape[1:]
-    columns = weights.shape[0] // groups
-
-    def left(group: Index, row: Index, step: Index) -> Value:
+    def read_left(self, batch: Index, row: Index, step: Index) -> Value:
+        (x, weights, *_), attrs = self.node.inputs, self.node.attrs
+        if not self.is_conv:
+            return self.kernel.read(x, (*batch, *row, *step))
         geometry = zip(row[1:], attrs["strides"], step, attrs["dilations"], strict=False)
         pixel = (at * stride + tap * dilation for at, stride, tap, dilation in geometry)
-        return kernel.read(x, (row[0], *pixel, group[0] * depth[-1] + step[-1]))
+        return self.kernel.read(x, (row[0], *pixel, batch[0] * weights.shape[-1] + step[-1]))
 
-    return _Product(
-        (groups,),
-        node.output.shape[:-1],
-        depth,
-        columns,
-        left,
-        lambda group, step, column: kernel.read(weights, (group[0] * columns + column, *step)),
-        weights.array.reshape(groups, columns, -1).swapaxes(1, 2) if weights.is_constant else None,
-        lambda group, row, column: (*row, group[0] * columns + column),
-    )
+    def right(self, batch: Index, panel: Dim, step: Index, column: Dim) -> Value:
+        column += panel * self.tiling.width
+        index = (
+            (batch[0] * self.columns + column, *step) if self.is_conv else (*batch, *step, column)
+        )
+        return self.kernel.read(self.node.inputs[1], index)
 
+    def as_matrices(self, weights: Array) -> Array:
+        """Give an array of the right operand's layout the shape [*batch, depth, columns]."""
+        if not self.is_conv:
+            return weights
+        return weights.reshape(int(self.batch[0]), int(self.columns), -1).swapaxes(1, 2)
 
-class _Multiplier:
-    def __init__(self, kernel: Kernel, node: Node, product: _Product) -> None:
-        self.kernel, self.code, self.node, self.product = kernel, kernel.code, node, product
-        self.dtype = working_type(node.output.dtype)
-        self.depth = dims.product(product.depth)
-        self.tiling = Tiling.choose(kernel, self.dtype, dims.product(product.rows), product.columns)
-        self.panel_size = self.depth * self.tiling.width
-        self.right_bytes = typical(self.depth * product.columns) * self.dtype.itemsize
+    @functools.cached_property
+    def table(self) -> Memory | None:
+        """The right operand in panels, if it is known."""
+        right = self.node.inputs[1]
+        if not right.is_constant:
+            return None
+        return self.kernel.table(self.tiling.pack(self.as_matrices(right.array)))
 
-    def generate(self) -> Work:
-        kernel, product, tiling = self.kernel, self.product, self.tiling
-        block = self.tiles_per_block()
-        blocks = dims.ceildiv(tiling.tiles, block)
-        if product.constant_right is not None:
-            # A block of rows stays in cache while every panel passes over it.
-            panels = kernel.table(tiling.pack(product.constant_right))
-            matrices = product.constant_right.shape[:-2]
-            for *batch, row_block, panel in kernel.tasks(*product.batch, blocks, tiling.panels):
-                matrix = ravel(broadcast_index(batch, matrices), matrices)
-                start = (matrix * tiling.panels + panel) * self.panel_size
-                self.block(tuple(batch), row_block * block, block, panel, panels, start)
-        else:
-            # A panel is packed once, and then serves every block of rows.
-            panels, packed = (
-                kernel.scratch(self.panel_size, self.dtype),
-                Cell(self.code.integer(-1)),
+    def per_column(self, values: Array, batch: Index, panel: Dim) -> Callable[[Dim], Value]:
+        """Return a function from a column of the panel to its entry in `values`."""
+        tiling = self.tiling
+        packed = tiling.pack(values.reshape(-1, 1, int(self.columns)))
+        table = self.kernel.table(packed)
+        start = ((batch[0] if self.is_conv else 0) * tiling.panels + panel) * tiling.width
+        return lambda column: table.load(start + column)
+
+    def bias(self, batch: Index, panel: Dim) -> Callable[[Dim], Value] | None:
+        biases = self.node.inputs[2:]
+        return self.per_column(biases[0].array, batch, panel) if biases else None
+
+    def stored_panel(self, batch: Index, number: Dim) -> Panel:
+        assert self.table
+        matrices = self.batch if self.is_conv else self.node.inputs[1].shape[:-2]
+        position = ravel(broadcast_index(batch, matrices), matrices) * self.tiling.panels + number
+        streams = self.right_bytes > _NEAR_WEIGHTS
+        return Panel(number, self.table, position * self.multiplier.panel_size, streams)
+
+    # The loops.
+
+    def run(self, batch: Index, panel: Panel, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
+        kernel, rows = self.kernel, self.rows[len(line) :]
+
+        def left(flat_row: Dim) -> Callable[[Index], Value]:
+            row = (*line, *unravel(flat_row, rows))
+            self.code.integer(dims.total(row))  # Divides here, and not at every step.
+            return functools.partial(self.left, batch, row)
+
+        def finish(flat_row: Dim, column: Dim, value: Value) -> None:
+            row = (*line, *unravel(flat_row, rows))
+            index = (
+                (*row, batch[0] * self.columns + column) if self.is_conv else (*batch, *row, column)
             )
-            for *batch, panel, row_block in kernel.tasks(*product.batch, tiling.panels, blocks):
-                wanted = self.code.integer(ravel((*batch, panel), (*product.batch, tiling.panels)))
-                for _ in self.code.when(~packed.get().equals(wanted)):
-                    self.pack(tuple(batch), panel, panels)
-                    packed.set(wanted)
-                self.block(tuple(batch), row_block * block, block, panel, panels, 0)
-        count = dims.product(product.batch) * tiling.panels
-        steps = tiling.tiles * (self.depth + 2 * kernel.cycles_per_vector)
-        return Work(count * blocks, count * steps * max(tiling.height * tiling.vectors // 2, 4))
+            kernel.finish(self.node, index, value)
+
+        bias = self.bias(batch, panel.number)
+        self.multiplier.run(
+            panel, tiles, left, finish, bias, long_finish=kernel.cycles_per_vector > _SHORT_EPILOGUE
+        )
+
+    def line(self, position: Index) -> None:
+        """Compute one line of an image. The weights must be constant, and in one group."""
+        for number in self.code.loop(self.tiling.panels):
+            self.run((0,), self.stored_panel((0,), number), (0, self.tiling.tiles), position)
 
     def tiles_per_block(self) -> int:
-        tiling = self.tiling
-        budget = _SMALL_BLOCK if self.right_bytes <= _LARGE_BLOCK else _LARGE_BLOCK
-        most = max(budget // (tiling.height * typical(self.depth) * self.dtype.itemsize), 1)
-        if self.right_bytes > _LARGE_BLOCK:  # A panel from further away must be worth its trip.
-            most = max(most, 16)
-        tiles = typical(tiling.tiles)
-        return -(-tiles // -(-tiles // most)) if dims.is_static(tiling.tiles) else most
-
-    def pack(self, batch: Index, panel: Dim, panels: Memory) -> None:
-        code, tiling, product = self.code, self.tiling, self.product
-        for width in tiling.panel_widths(code, panel):
-            for step in code.grid(product.depth):
-                start = ravel(step, product.depth) * tiling.width
-                for column in tiling.vector_columns(code, width) if width != tiling.width else ():
-                    panels.store(start + column, self.zero())
-                for column, _ in code.vector_loop(width, tiling.lanes):
-                    panels.store(
-                        start + column, product.right(batch, step, panel * tiling.width + column)
-                    )
-
-    def zero(self) -> Value:
-        return self.code.constant(0, register_type(self.dtype)).spread(self.tiling.lanes)
-
-    def block(
-        self, batch: Index, first: Dim, count: int, panel: Dim, panels: Memory, start: Dim
-    ) -> None:
-        code, tiling, product = self.code, self.tiling, self.product
-        streams = product.constant_right is not None and self.right_bytes > 2 * _SMALL_BLOCK
-        for width in tiling.panel_widths(code, panel):
-            columns = tiling.vector_columns(code, width)
-            bias = self.bias(batch, panel, len(columns))
-            for tile, flat_rows in tiling.row_tiles(
-                code, first, dims.minimum(first + count, tiling.tiles)
-            ):
-                rows = [unravel(row, product.rows) for row in flat_rows]
-                for row in rows:  # Divides here, and not at every step.
-                    code.integer(dims.total(row[:-1]) + flat_rows[-1])
-
-                def right(
-                    step: Index, tile: Dim = tile, columns: list[Dim] = columns
-                ) -> list[Value]:
-                    at = ravel(step, product.depth)
-                    if streams:
-                        size, at_tile = self.panel_size, (tile - first) * self.depth + at
-                        prefetch_share(panels, start + size, size, at_tile, count * self.depth)
-                    return [panels.load(start + at * tiling.width + column) for column in columns]
-
-                def left(row: int, step: Index, rows: list[Index] = rows) -> Value:
-                    return product.left(batch, rows[row], step)
-
-                sums = multiply(code, [bias] * len(rows), product.depth, left, right)
-                self.finish(sums, batch, flat_rows, panel * tiling.width, width)
-
-    def bias(self, batch: Index, panel: Dim, count: int) -> list[Value]:
-        """Return the vectors that a tile's sums start from."""
-        if len(self.node.inputs) < 3:
-            return [self.zero()] * count
-        tiling, values = self.tiling, self.node.inputs[2].array
-        table = self.code.once(
-            "bias", lambda: self.kernel.table(tiling.pack(values.reshape(-1, 1, tiling.columns)))
+        is_near = self.right_bytes <= SECOND_CACHE_SHARE
+        row_bytes = 4 * typical(dims.product(self.depth))
+        most = (FIRST_CACHE_SHARE if is_near else SECOND_CACHE_SHARE) // (
+            self.tiling.height * row_bytes
         )
-        group = batch[0] if self.node.op == "conv" else 0
-        start = (group * tiling.panels + panel) * tiling.width
-        return [
-            table.load(start + column)
-            for column in tiling.vector_columns(self.code, count * tiling.lanes)
-        ]
+        return self.tiling.even_block(max(most, 1 if is_near else _FEWEST_TILES))
 
-    def finish(self, sums: Sums, batch: Index, rows: Sequence[Dim], first: Dim, width: Dim) -> None:
-        kernel, code, tiling, product = self.kernel, self.code, self.tiling, self.product
+    def generate(self) -> Work:
+        kernel, tiling, size = self.kernel, self.tiling, self.tiles_per_block()
+        blocks = dims.ceildiv(tiling.tiles, size)
+        if self.table:  # A block of rows stays in cache while every panel passes over it.
+            for *batch, block, number in kernel.tasks(*self.batch, blocks, tiling.panels):
+                self.run(
+                    tuple(batch), self.stored_panel(tuple(batch), number), tiling.block(block, size)
+                )
+        else:  # A panel is packed once, and then serves every block of rows.
+            memory = kernel.scratch(
+                self.multiplier.panel_size, working_type(self.node.output.dtype)
+            )
+            packed = Cell(self.code.integer(-1))
+            for *batch, number, block in kernel.tasks(*self.batch, tiling.panels, blocks):
+                panel = Panel(number, memory, 0)
+                for _ in packed.on_change(ravel((*batch, number), (*self.batch, tiling.panels))):
+                    self.multiplier.pack(panel, functools.partial(self.right, tuple(batch), number))
+                self.run(tuple(batch), panel, tiling.block(block, size))
+        return Work(dims.product(self.batch) * tiling.panels * blocks, self.cycles)
 
-        def store(row: Dim, column: Dim, value: Value) -> None:
-            position = product.position(batch, unravel(row, product.rows), first + column)
-            kernel.finish(self.node, position, value)
-
-        nodes = kernel.body.nodes
-        if isinstance(width, int) and len(nodes) <= 6 and not any(n.op in COSTLY for n in nodes):
-            for row, vectors in zip(rows, sums, strict=True):
-                for start, vector in zip(range(0, width, tiling.lanes), vectors, strict=True):
-                    lanes = min(tiling.lanes, width - start)
-                    store(row, start + code.lane(lanes), vector.pick(range(lanes)))
-            return
-        # A long epilogue would spill the sums anyway, and is compiled only once in a loop.
-        spill = code.stack_buffer(len(rows) * tiling.width, register_type(self.dtype))
-        for row, vectors in enumerate(sums):
-            for column, vector in zip(tiling.vector_columns(code, width), vectors, strict=True):
-                spill.store(row * tiling.width + column, vector)
-        for row in code.loop(len(rows) if dims.is_static(tiling.rows) else rows[-1] - rows[0] + 1):
-            for column, _ in code.vector_loop(width, tiling.width):
-                store(rows[0] + row, column, spill.load(row * tiling.width + column))
-
-
-def generate_matmul(kernel: Kernel, node: Node) -> Work:
-    return _Multiplier(kernel, node, _matmul_product(kernel, node)).generate()
-
-
-def generate_conv(kernel: Kernel, node: Node) -> Work:
-    return _Multiplier(kernel, node, _conv_product(kernel, node)).generate()
+    @property
+    def cycles(self) -> Dim:
+        per_vector = dims.product(self.depth) + 2 * self.kernel.cycles_per_vector
+        # A product with few rows waits for its weights as long as one with eight would compute.
+        rows = dims.maximum(dims.product(self.rows), 8)
+        vectors = dims.product(self.batch) * dims.ceildiv(self.columns, self.tiling.lanes)
+        return rows * vectors * per_vector // 2

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 
 from xnnc.cpu_target import sequential
+from xnnc.cpu_target.attention import generate_attention
 from xnnc.cpu_target.elementwise import generate_map
 from xnnc.cpu_target.lowering import has_few_channels
-from xnnc.cpu_target.matmul import generate_conv, generate_matmul
+from xnnc.cpu_target.matmul import Product
+from xnnc.cpu_target.pipeline import generate_pipeline
+from xnnc.cpu_target.quantized_products import DecodingProduct, IntegerProduct
 from xnnc.cpu_target.reduction import generate_reduction
 from xnnc.cpu_target.window import generate_window
 from xnnc.cpu_target.winograd import generate_winograd
@@ -24,21 +27,32 @@ def _matmul_absorbs(position: int, node: Node) -> bool:
     return node.op in LAZY if position == 1 else _is_plain_view(node)
 
 
+def _attention_absorbs(position: int, node: Node) -> bool:
+    return _matmul_absorbs(int(position in (1, 2)), node)  # Keys and values are packed.
+
+
 def _conv_absorbs(position: int, node: Node) -> bool:
     is_planar_input = node.op == "transpose" and has_few_channels(node.output)
     return is_planar_input or _matmul_absorbs(position, node)
 
 
-_WINDOW = Anchor(
+def _product(kind: type[Product]) -> Callable[[Kernel, Node], Work]:
+    return lambda kernel, node: kind(kernel, node).generate()
+
+
+_READS_VIEWS = Anchor(
     epilogue=True, absorbs=lambda position, node: not position and _is_plain_view(node)
 )
 
 _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
-    "matmul": (Anchor(epilogue=True, absorbs=_matmul_absorbs), generate_matmul),
-    "conv": (Anchor(epilogue=True, absorbs=_conv_absorbs), generate_conv),
-    "winograd": (_WINDOW, generate_winograd),
-    "depthwise": (_WINDOW, generate_window),
-    "pool": (_WINDOW, generate_window),
+    "matmul": (Anchor(epilogue=True, absorbs=_matmul_absorbs), _product(Product)),
+    "conv": (Anchor(epilogue=True, absorbs=_conv_absorbs), _product(Product)),
+    "integer_product": (_READS_VIEWS, _product(IntegerProduct)),
+    "decoding_product": (_READS_VIEWS, _product(DecodingProduct)),
+    "attention": (Anchor(epilogue=True, absorbs=_attention_absorbs), generate_attention),
+    "winograd": (_READS_VIEWS, generate_winograd),
+    "depthwise": (_READS_VIEWS, generate_window),
+    "pool": (_READS_VIEWS, generate_window),
     "cumulate": (Anchor(), sequential.generate_cumulate),
     "scatter": (Anchor(), sequential.generate_scatter),
     "top_k": (Anchor(), sequential.generate_top_k),
@@ -50,6 +64,8 @@ ANCHORS = {op: anchor for op, (anchor, _) in _OPERATORS.items()}
 def generate(kernel: Kernel) -> tuple[str, Work]:
     """Write the code of one fused group."""
     nodes = kernel.body.nodes
+    if nodes[0].op == "kernel":
+        return "pipeline", generate_pipeline(kernel)
     if anchor := next((node for node in nodes if node.op in _OPERATORS), None):
         return anchor.op, _OPERATORS[anchor.op][1](kernel, anchor)
     if any(node.op == "reduce" for node in nodes):

@@ -28,6 +28,10 @@ def fold_lanes(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return combine(folded, value.pick([2 * half])) if value.lanes % 2 else folded
 
 
+def _everywhere(value: Value) -> Callable[[Index], Value]:
+    return lambda _: value
+
+
 class _Accumulator:
     """One reduction in progress, with a running value for each vector width that it is fed."""
 
@@ -54,7 +58,7 @@ class _Rows:
         self.shape, self.axes = self.reductions[0].inputs[0].shape, self.reductions[0].attrs["axes"]
         self.count = dims.product(self.shape[axis] for axis in self.axes)
         self.lanes = kernel.widest_lanes
-        # Vectors run along the innermost axes, be they reduced (along the row) or kept (across rows).
+        # Vectors run along the innermost axes, be they reduced (along the row) or kept.
         real = [axis for axis, dim in enumerate(self.shape) if dim != 1]
         self.along = real[-1] in self.axes
         other_kind = [axis for axis in real if (axis in self.axes) != self.along]
@@ -69,7 +73,7 @@ class _Rows:
         kernel = self.kernel
         for node in self.reductions:
             dtype = register_type(node.output.dtype)
-            kernel.provided[node.output] = lambda _, dtype=dtype: self.code.constant(0, dtype)  # type: ignore[misc]
+            kernel.provided[node.output] = _everywhere(self.code.constant(0, dtype))
         tensors = [*(node.inputs[0] for node in self.reductions), kernel.result]
         return kernel.merged_axes(tensors, self.shape, most)[0]
 
@@ -153,7 +157,7 @@ class _Rows:
                     cache[0](index, value)
             if cache:
                 kernel.provided[source] = cache[1]
-            kernel.provided[node.output] = lambda _, total=self.total(node, accumulator): total  # type: ignore[misc]
+            kernel.provided[node.output] = _everywhere(self.total(node, accumulator))
         if result.shape == self.shape:
             for index, _ in self.walk(row, column, lanes, lambda: None):
                 kernel.store(index, kernel.read(result, index))

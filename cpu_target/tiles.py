@@ -23,6 +23,8 @@ from xnnc.passes.loops.tir import Cell, Code, Value
 _PORTS, _LATENCY = 2, 4
 _MOST_ROWS, _MOST_VECTORS = 8, 8  # More rows than this would run out of address registers.
 CACHE_LINE = 64
+# The bytes that one operand may count on keeping in each level of cache.
+FIRST_CACHE_SHARE, SECOND_CACHE_SHARE = 16 * 1024, 256 * 1024
 
 Sums: TypeAlias = list[list[Value]]  # For each row of a tile, its vectors.
 
@@ -44,13 +46,23 @@ class Tiling:
     lanes: int
 
     @classmethod
-    def choose(cls, kernel: Kernel, dtype: DType, rows: Dim, columns: Dim) -> "Tiling":
-        lanes, registers = kernel.lanes(dtype), kernel.machine.vector_registers
+    def choose(
+        cls,
+        kernel: Kernel,
+        dtype: DType,
+        rows: Dim,
+        columns: Dim,
+        *,
+        height: int = 0,
+        spare: int = 0,
+    ) -> "Tiling":
+        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers."""
+        lanes, registers = kernel.lanes(dtype), kernel.machine.vector_registers - spare
         options = [
-            cls(rows, columns, height, vectors, lanes)
-            for height in range(1, min(_MOST_ROWS, typical(rows)) + 1)
+            cls(rows, columns, tall, vectors, lanes)
+            for tall in ([height] if height else range(1, min(_MOST_ROWS, typical(rows)) + 1))
             for vectors in range(1, min(_MOST_VECTORS, math.ceil(typical(columns) / lanes)) + 1)
-            if height * vectors + (vectors if height > 1 else 1) < registers
+            if tall * vectors + (vectors if tall > 1 else 1) < registers
         ]
         return min(options, key=lambda tiling: tiling.cycles_per_step)
 
@@ -79,6 +91,16 @@ class Tiling:
     def tiles(self) -> Dim:
         """The number of tiles down one panel."""
         return dims.ceildiv(self.rows, self.height)
+
+    def even_block(self, most: int) -> int:
+        """Return a number of tiles, up to `most`, that cuts a panel into blocks of like size."""
+        if not isinstance(self.tiles, int):
+            return most
+        return math.ceil(self.tiles / math.ceil(self.tiles / most))
+
+    def block(self, number: Dim, size: int) -> tuple[Dim, Dim]:
+        """Return the first tile of a block, and the end of its tiles."""
+        return number * size, number * size + dims.minimum(size, self.tiles - number * size)
 
     def panel_widths(self, code: Code, panel: Dim) -> Iterator[Dim]:
         """Branch on how many columns `panel` has."""
@@ -138,20 +160,20 @@ class Tiling:
 
 
 def multiply(
-    code: Code,
     start: Sums,
     depth: Sequence[Dim],
-    left: Callable[[int, Index], Value],
+    left: Sequence[Callable[[Index], Value]],
     right: Callable[[Index], list[Value]],
+    add_product: Callable[[Value, Value, Value], Value] = Value.fma,
 ) -> Sums:
-    """Add to `start` the products of `left(row, step)` and `right(step)` over a grid of steps."""
+    """Add to `start` the products of `left[row](step)` and `right(step)` over a grid of steps."""
     cells = [[Cell(value) for value in row] for row in start]
-    for step in code.grid(depth):
+    for step in start[0][0].code.grid(depth):
         vectors = right(step)
-        for row, sums in enumerate(cells):
-            element = left(row, step).spread(vectors[0].lanes)
+        for read, sums in zip(left, cells, strict=True):
+            element = read(step).spread(sums[0].lanes)
             for cell, vector in zip(sums, vectors, strict=True):
-                cell.set(element.fma(vector, cell.get()))
+                cell.set(add_product(element, vector, cell.get()))
     return [[cell.get() for cell in row] for row in cells]
 
 

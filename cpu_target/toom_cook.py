@@ -54,7 +54,7 @@ class Filtering:
     @cached_property
     def scales(self) -> Array:
         products = [np.prod([p - q for q in self._points if q != p]) for p in self._points]
-        return 1 / np.array([*products, 1.0])
+        return np.array([*(1 / product for product in products), 1.0])
 
 
 def _scaled_sum(factors: Array, values: Sequence[Value]) -> Value:
@@ -70,7 +70,7 @@ def _scaled_sum(factors: Array, values: Sequence[Value]) -> Value:
 def transform(matrix: Array, values: Sequence[Value]) -> list[Value]:
     """Return `matrix @ values`, sharing the work of the points p and -p."""
     matrix, values = matrix.copy(), list(values)
-    # Two columns that differ only in their signs need just the sum and the difference of their values.
+    # Two columns that differ only in their signs need just the sum and difference of two values.
     for at in range(1, matrix.shape[1] - 2, 2):
         a, b = matrix[:, at].copy(), matrix[:, at + 1].copy()
         if np.array_equal(abs(a), abs(b)):

@@ -5,7 +5,7 @@ windows. Taps that fall on padding are left out, never multiplied.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,19 +69,17 @@ class Windows:
         )
         self.tile = min(self.tile, 8)
 
-    def row(
-        self,
-        position: Index,
-        columns: tuple[Dim, Dim],
-        channels: tuple[Dim, Dim],
-        read: Callable[[Index], Value],
-        write: Callable[[Index, Value], None],
-    ) -> None:
-        """Compute a range of columns and of channels (first, count) at an image and outer position."""
+    @property
+    def cycles(self) -> Dim:
+        per_vector = dims.product(self.window) + self.kernel.cycles_per_vector
+        return self.node.output.size * per_vector // self.lanes
+
+    def row(self, position: Index, start: Dim, stop: Dim) -> None:
+        """Compute a range of columns, at an image and a position along its other axes."""
+        kernel, node = self.kernel, self.node
         spans = [axis.inside(at) for axis, at in zip(self.outer, position[1:], strict=True)]
-        for first, width, tap_spans in self.tiles(*columns):
-            for offset, lanes in self.code.vector_loop(channels[1], self.lanes):
-                channel = channels[0] + offset
+        for first, width, tap_spans in self.tiles(start, stop):
+            for channel, lanes in self.code.vector_loop(node.output.shape[-1], self.lanes):
                 sums = [Cell(self.start(channel).spread(lanes)) for _ in range(width)]
                 for taps in self.outer_taps(spans):
                     pixel = [
@@ -89,13 +87,9 @@ class Windows:
                         for a, at, tap in zip(self.outer, position[1:], taps, strict=True)
                     ]
                     for column, tap in self.row_taps(tap_spans):
-                        index = (
-                            position[0],
-                            *pixel,
-                            self.last.source(first + column, tap),
-                            channel,
-                        )
-                        self.accumulate(sums[column], read(index), (*taps, tap), channel)
+                        at = self.last.source(first + column, tap)
+                        value = kernel.read(node.inputs[0], (position[0], *pixel, at, channel))
+                        self.accumulate(sums[column], value, (*taps, tap), channel)
                 for column, cell in enumerate(sums):
                     value = cell.get()
                     if self.kind == "mean":
@@ -103,7 +97,7 @@ class Windows:
                             dims.maximum(b - a, 0) for a, b in (*spans, tap_spans[column])
                         )
                         value *= 1 / self.code.integer(count).cast(value.dtype)
-                    write((*position, first + column, channel), value)
+                    kernel.finish(node, (*position, first + column, channel), value)
 
     def tiles(self, start: Dim, stop: Dim) -> Iterator[tuple[Dim, int, list[tuple[Dim, Dim]]]]:
         """Loop over tiles. Yields the first column, the width, and each column's taps."""
@@ -144,7 +138,7 @@ class Windows:
             yield tuple(first + step for (first, _), step in zip(spans, steps, strict=True))
 
     def row_taps(self, spans: list[tuple[Dim, Dim]]) -> Iterator[tuple[int, Dim]]:
-        """Yield each column and tap, in the order of the input, so that each load is soon done with."""
+        """Yield each column and tap, in the order of the input, so that no load lives long."""
         if len(spans) == 1 and not (dims.is_static(*spans[0]) and self.tile > 1):
             yield from ((0, tap) for tap in self.code.loop(spans[0][1], spans[0][0]))
             return
@@ -177,18 +171,11 @@ class Windows:
 
 def generate_window(kernel: Kernel, node: Node) -> Work:
     windows = Windows(kernel, node)
-    *rows, columns, channels = node.output.shape
+    *rows, columns, _ = node.output.shape
     is_long = dims.bounds(columns)[1] > _PIXELS_PER_TASK and not windows.outer
     segments = dims.ceildiv(columns, _PIXELS_PER_TASK) if is_long else 1
     for *position, segment in kernel.tasks(*rows, segments):
         start = segment * _PIXELS_PER_TASK
         stop = dims.minimum(start + _PIXELS_PER_TASK, columns) if is_long else columns
-        windows.row(
-            tuple(position),
-            (start, stop),
-            (0, channels),
-            lambda index: kernel.read(node.inputs[0], index),
-            lambda index, value: kernel.finish(node, index, value),
-        )
-    per_vector = dims.product(windows.window) + kernel.cycles_per_vector
-    return Work(dims.product(rows) * segments, node.output.size * per_vector // windows.lanes)
+        windows.row(tuple(position), start, stop)
+    return Work(dims.product(rows) * segments, windows.cycles)

@@ -8,11 +8,11 @@ they should.
 
 import itertools
 import math
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from xnnc.cpu_target.multiplier import Panel
 from xnnc.cpu_target.tiles import Tiling, multiply, prefetch_share
 from xnnc.cpu_target.toom_cook import LARGEST_SIZE, Filtering, transform
 from xnnc.ir import dims
@@ -23,18 +23,12 @@ from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, typical, unrave
 from xnnc.passes.loops.storage import Memory
 from xnnc.passes.loops.tir import Buffer, Cell, Value
 
-
-def K(n, d):
-    return int(os.environ.get(n, d))
-
-
-_BLOCK_BYTES = (
-    K("WB", 256) * 1024
-)  # Of transformed patches, which should stay in the second-level cache.
+_BLOCK_BYTES = 256 * 1024  # Of transformed patches, which should stay in the second-level cache.
 # With few patches, fetching weights that were transformed beforehand (four times as many) takes
 # longer than transforming them, a few channels at a time. The file stays small, too.
-_FEW_PATCHES = K("WF", 32)
-_CHANNELS_AT_A_TIME = K("WC", 16)
+_FEW_PATCHES = 32
+_CHANNELS_AT_A_TIME = 16
+_FEWEST_TILES = 2  # For each fetch of the weights.
 _SKEW = 16  # Elements between the points' matrices, so that they fall into different cache sets.
 # The cost of transforming one value, in multiply-adds.
 _PIXEL_COST, _WEIGHT_COST = 10, 3
@@ -78,8 +72,8 @@ class _Winograd:
         self.lanes = tiling.lanes
         self.is_late = _transforms_late(node, node.attrs["patch"])
         tiles = typical(tiling.tiles)
-        most = max(_BLOCK_BYTES // (4 * self.points * self.channels * tiling.height), K("WM", 2))
-        self.block = tiles if self.is_late else math.ceil(tiles / math.ceil(tiles / most))
+        most = max(_BLOCK_BYTES // (4 * self.points * self.channels * tiling.height), _FEWEST_TILES)
+        self.block = tiles if self.is_late else tiling.even_block(most)
         splits = self.is_late and self.channels % _CHANNELS_AT_A_TIME == 0
         self.depth = _CHANNELS_AT_A_TIME if splits else self.channels
         self.chunks = self.channels // self.depth
@@ -96,12 +90,11 @@ class _Winograd:
         kernel, code, tiling = self.kernel, self.code, self.tiling
         blocks, transformed = dims.ceildiv(tiling.tiles, self.block), Cell(code.integer(-1))
         for block, panel in kernel.tasks(blocks, tiling.panels):
-            tiles = block * self.block, dims.minimum((block + 1) * self.block, tiling.tiles)
+            tiles = tiling.block(block, self.block)
             first, stop = (kernel.pin(tiling.first_row(tile)) for tile in tiles)
-            for _ in code.when(~transformed.get().equals(code.integer(block))):
+            for _ in transformed.on_change(block):
                 for patch in code.loop(stop, first):
                     self.transform_pixels(self.corner(patch), patch - first)
-                transformed.set(code.integer(block))
             for width in tiling.panel_widths(code, panel):
                 self.multiply(panel, tiling.vector_columns(code, width), tiles, first)
             for patch in code.loop(stop, first):
@@ -177,7 +170,7 @@ class _Winograd:
         return ravel((panel, channel, *tap, column), shape)
 
     def transformed_weights(self, panel: Dim, chunk: Dim, vectors: int) -> tuple[Memory, Dim, int]:
-        """Return memory that holds [point, channel, filter], its start, and its stride for points."""
+        """Return memory that holds [point, channel, filter], its start, and the points' stride."""
         kernel, code, tiling, down, across = (
             self.kernel,
             self.code,
@@ -217,32 +210,29 @@ class _Winograd:
         for chunk in code.loop(self.chunks):
             weights, start, stride = self.transformed_weights(panel, chunk, len(columns))
             for point in code.loop(self.points):
+                right = Panel(panel, weights, start + point * stride)
                 for tile, rows in tiling.row_tiles(code, *tiles):
-                    pixels = (chunk * self.points + point) * self.point_stride
-                    places = [
-                        [((row - first) * self.points + point) * tiling.width + c for c in columns]
-                        for row in rows
-                    ]
+                    slots = [row - first for row in rows]
+                    self.multiply_tile(right, columns, chunk, point, tile - tiles[0], slots)
 
-                    def left(row: int, step: Index) -> Value:
-                        return self.pixels.load(pixels + (rows[row] - first) * self.depth + step[0])
+    def multiply_tile(
+        self, panel: Panel, columns: list[Dim], chunk: Dim, point: Dim, tile: Dim, slots: list[Dim]
+    ) -> None:
+        width, pixels = self.tiling.width, (chunk * self.points + point) * self.point_stride
+        zero = self.code.constant(0, "float32").spread(self.lanes)
 
-                    def right(step: Index) -> list[Value]:
-                        self.prefetch(panel, chunk, point, tile - tiles[0], step[0])
-                        return [
-                            weights.load(start + point * stride + step[0] * tiling.width + c)
-                            for c in columns
-                        ]
+        def left(slot: Dim) -> Callable[[Index], Value]:
+            return lambda step: self.pixels.load(pixels + slot * self.depth + step[0])
 
-                    so_far = [
-                        [self.sums.load(at) if self.chunks > 1 else zero for at in row]
-                        for row in places
-                    ]
-                    sums = multiply(code, so_far, [self.depth], left, right)
-                    for at, value in zip(
-                        itertools.chain(*places), itertools.chain(*sums), strict=True
-                    ):
-                        self.sums.store(at, value)
+        def right(step: Index) -> list[Value]:
+            self.prefetch(panel.number, chunk, point, tile, step[0])
+            return [panel.memory.load(panel.start + step[0] * width + c) for c in columns]
+
+        places = [[(slot * self.points + point) * width + c for c in columns] for slot in slots]
+        so_far = [[self.sums.load(at) if self.chunks > 1 else zero for at in row] for row in places]
+        sums = multiply(so_far, [self.depth], list(map(left, slots)), right)
+        for at, value in zip(itertools.chain(*places), itertools.chain(*sums), strict=True):
+            self.sums.store(at, value)
 
     def prefetch(self, panel: Dim, chunk: Dim, point: Dim, tile: Dim, step: Dim) -> None:
         """Fetch the weights that come next."""

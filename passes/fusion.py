@@ -20,7 +20,7 @@ LAZY = VIEWS | ops.POINTWISE | {"take", "take_along"}
 ASSEMBLIES = frozenset({"concat", "pad"})
 _NOT_KERNELS = frozenset({"region", "dims", "check", "read_dim", "if", "loop"})
 _LARGEST_GROUP = 64  # Bounds the time to compile one kernel.
-_TYPICAL_DIM = 64
+_LARGE_DIM = 2**20  # Stands in for a dynamic dimension when sizes are compared.
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def keeps_last_axis(node: Node) -> bool:
 
 
 def _size(tensor: Tensor) -> int:
-    return dims.estimate(tensor.size, _TYPICAL_DIM)
+    return dims.estimate(tensor.size, _LARGE_DIM)
 
 
 class _Fuser:

@@ -1,8 +1,9 @@
 """Turns fused groups into functions, and those into object files."""
 
 import os
+import tempfile
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ from xnnc.ir.graph import Node, Tensor
 from xnnc.ir.weights import Weights
 from xnnc.passes.loops.kernel import Kernel, Work
 
-_KERNELS_PER_OBJECT = 8  # Objects are compiled side by side.
+_KERNELS_PER_OBJECT = 4
 
 
 # Writes the code of a group, and returns a word for its kind and how to launch it.
@@ -40,6 +41,9 @@ class Kernels:
         self._machine, self._weights, self._generate = machine, weights, generate
         self._functions: dict[str, Any] = {}
         self._names_by_hash: dict[int, list[str]] = {}
+        # LLVM works on finished functions while Python writes the next ones.
+        self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        self._objects: list[Future[bytes]] = []
 
     @property
     def names(self) -> list[str]:
@@ -54,7 +58,7 @@ class Kernels:
         )
         arguments = [outer.get(argument, argument) for argument in kernel.code.arguments]
         return Launch(
-            self._intern(kind, kernel.code.finish()), arguments, work, kernel.scratch_bytes
+            self._intern(kind, kernel.code.finish()), arguments, work, kernel.code.scratch_bytes
         )
 
     def _intern(self, kind: str, function: Any) -> str:
@@ -65,31 +69,34 @@ class Kernels:
         name = f"kernel_{len(self._functions)}_{kind}"
         similar.append(name)
         self._functions[name] = function
+        if len(self._functions) % _KERNELS_PER_OBJECT == 0:
+            self._start_object()
         return name
 
+    def _start_object(self) -> None:
+        if names := self.names[len(self._objects) * _KERNELS_PER_OBJECT :]:
+            functions = {name: self._functions[name] for name in names}
+            self._objects.append(self._pool.submit(_compile_object, functions, self._machine))
+
     def compile(self, folder: Path) -> list[Path]:
-        """Write object files into `folder`."""
-        machine, names = self._machine, self.names
-        target = tvm.target.Target(
-            {
-                "kind": "llvm",
-                "mtriple": machine.triple,
-                "mcpu": machine.llvm_cpu,
-                "mattr": list(machine.llvm_features),
-                "opt-level": 2,
-            }
-        )
+        """Write object files into `folder`. No kernel may be added afterwards."""
+        with self._pool:
+            self._start_object()
+        paths = [folder / f"kernels_{number}.o" for number in range(len(self._objects))]
+        for path, code in zip(paths, self._objects, strict=True):
+            path.write_bytes(code.result())
+        return paths
 
-        def build(start: int) -> Path:
-            functions = {
-                name: self._functions[name].with_attr({"global_symbol": name, "target": target})
-                for name in names[start : start + _KERNELS_PER_OBJECT]
-            }
-            path = folder / f"kernels_{start}.o"
-            tvm.get_global_func("target.build.llvm")(tvm.IRModule(functions), target).write_to_file(
-                str(path)
-            )
-            return path
 
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return list(pool.map(build, range(0, len(names), _KERNELS_PER_OBJECT)))
+def _compile_object(functions: dict[str, Any], machine: Machine) -> bytes:
+    features = {"mcpu": machine.llvm_cpu, "mattr": list(machine.llvm_features)}
+    target = tvm.target.Target(
+        {"kind": "llvm", "mtriple": machine.triple, "opt-level": 2, **features}
+    )
+    exported = {
+        n: f.with_attr({"global_symbol": n, "target": target}) for n, f in functions.items()
+    }
+    module = tvm.get_global_func("target.build.llvm")(tvm.IRModule(exported), target)
+    with tempfile.NamedTemporaryFile(suffix=".o") as file:
+        module.write_to_file(file.name)
+        return Path(file.name).read_bytes()

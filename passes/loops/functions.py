@@ -1,4 +1,4 @@
-"""The transcendental functions, on vectors of float32. Each is good to a few units in the last place.
+"""The transcendental functions on vectors of float32, to a few units in the last place.
 
 Polynomials are fitted when this module is imported, so the source holds functions, not digits.
 """
@@ -64,13 +64,20 @@ def _quick_exp(x: Value, minus: float = 0) -> Value:
 
 def exp(x: Value) -> Value:
     fraction, exponent = _exp_parts(at_most(at_least(x, -104.0), 89.0))
-    # Two factors reach the subnormals and the largest floats. An exact zero avoids a slow underflow.
+    # Two factors reach the subnormals and the largest floats. An exact 0 avoids a slow underflow.
     first = exponent >> 1
     scales = [
         ((part + bias) << 23).reinterpret("float32")
         for part, bias in ((first, 64), (exponent - first, 63))
     ]
     return fraction.fma(scales[0], scales[0]) * (x <= -104.0).select(0, scales[1])
+
+
+def exp_of_negative(x: Value) -> Value:
+    """Return exp(x) for x <= 0, but 0 in place of a subnormal."""
+    fraction, exponent = _exp_parts(at_least(x, -88.0))  # There, the exponent's bits are zero.
+    scale = (exponent << 23).reinterpret("float32")
+    return fraction.fma(scale, scale)
 
 
 def expm1_of_negative(x: Value) -> Value:

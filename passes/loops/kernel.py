@@ -1,5 +1,6 @@
 """The state of one kernel being generated: its memory, and its tensors as functions of an index."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,13 +23,16 @@ TYPICAL_DIM = 128  # Stands in for a dynamic dimension when a tile size is chose
 
 
 def typical(dim: Dim) -> int:
-    return max(dims.estimate(dim, TYPICAL_DIM), 1)
+    """Return a positive length to plan for. A dynamic one is taken to be long enough to tile."""
+    if isinstance(dim, int):
+        return max(dim, 1)
+    return max(min(max(dims.estimate(dim, TYPICAL_DIM), TYPICAL_DIM // 2), dim.bounds[1]), 1)
 
 
 def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     flat: Dim = 0
     for position, length in zip(index, shape, strict=True):
-        flat = flat * length + position
+        flat = position if flat == 0 else flat * length + position
     return flat
 
 
@@ -67,10 +71,21 @@ class Kernel:
     def __init__(self, body: Graph, machine: Machine, weights: Weights) -> None:
         self.body, self.machine, self.code = body, machine, Code(machine.index_type)
         self.result = body.outputs[0]
-        self.scratch_bytes: Dim = 0
         # Tensors that the kernel's own loops provide: a reduction's result, say.
         self.provided: dict[Tensor, Callable[[Index], Value]] = {}
+        # Tensors between the stages of a kernel: where they are, and the address of each index.
+        self.relocated: dict[Tensor, tuple[Memory, Callable[[Index], Dim]]] = {}
+        self._outer: dict[Tensor, Tensor] = {}
         self._weights = weights
+
+    def stage(self, group: Node) -> "Kernel":
+        """Return the kernel of a group within this one. It writes into the same code."""
+        stage, body = copy.copy(self), group.attrs["body"]
+        stage.body, stage.result = body, body.outputs[0]
+        stage._outer = dict(
+            zip((*body.inputs, stage.result), (*group.inputs, group.output), strict=True)
+        )
+        return stage
 
     def lanes(self, dtype: DType) -> int:
         return self.machine.vector_bytes // working_type(dtype).itemsize
@@ -100,8 +115,8 @@ class Kernel:
 
     def scratch(self, count: Dim, dtype: DType) -> Memory:
         """Reserve memory that is the running thread's own."""
-        buffer = self.code.scratch_buffer(self.scratch_bytes, stored_type(dtype))
-        self.scratch_bytes += dims.ceildiv(count * dtype.itemsize, ALIGNMENT) * ALIGNMENT
+        buffer = self.code.scratch_buffer(self.code.scratch_bytes, stored_type(dtype))
+        self.code.scratch_bytes += dims.ceildiv(count * dtype.itemsize, ALIGNMENT) * ALIGNMENT
         return Memory(buffer, dtype)
 
     def tasks(self, *counts: Dim) -> Iterator[Index]:
@@ -118,8 +133,16 @@ class Kernel:
             return index
         return self.code.symbol(self.code.integer(index), 0, high)
 
+    def _locate(self, tensor: Tensor, index: Index) -> tuple[Memory, Dim]:
+        tensor = self._outer.get(tensor, tensor)
+        if tensor in self.relocated:
+            memory, address = self.relocated[tensor]
+            return memory, address(index)
+        return self.memory(tensor), ravel(index, tensor.shape)
+
     def store(self, index: Index, value: Value) -> None:
-        self.memory(self.result).store(ravel(index, self.result.shape), value)
+        memory, address = self._locate(self.result, index)
+        memory.store(address, value)
 
     def read(self, tensor: Tensor, index: Sequence[Dim]) -> Value:
         """Return `tensor` at `index`. It is a scalar if it is the same in every lane."""
@@ -133,7 +156,8 @@ class Kernel:
         if tensor.scalar is not None and tensor.dtype in ARITHMETIC and np.isfinite(tensor.scalar):
             return self.code.constant(tensor.scalar, register_type(tensor.dtype))
         if node is None:
-            return self.memory(tensor).load(ravel(index, tensor.shape))
+            memory, address = self._locate(tensor, index)
+            return memory.load(address)
         if node.op in ops.POINTWISE:
             return self._pointwise(node, [self.read(operand, index) for operand in node.inputs])
         if node.op == "iota":

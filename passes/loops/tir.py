@@ -17,7 +17,7 @@ import tvm
 from tvm import ir, tirx
 
 from xnnc.ir import dims
-from xnnc.ir.dims import Atom, Dim, Sym
+from xnnc.ir.dims import Atom, Dim, Sym, Terms
 
 T = TypeVar("T")
 Operand: TypeAlias = "Value | float"
@@ -33,6 +33,12 @@ def _intrinsic_id(name: str) -> Any:
     return tirx.IntImm("uint32", tvm.target.codegen.llvm_lookup_intrinsic_id(name))
 
 
+@functools.cache
+def _local_type(element: Any, count: int) -> Any:
+    return tirx.decl_buffer([_int(count)], element, scope="local", layout=None).ty
+
+
+@functools.lru_cache(maxsize=4096)
 def _int(value: int, dtype: str = "int32") -> Any:
     return tirx.IntImm(dtype, value)
 
@@ -167,6 +173,12 @@ class Cell:
         stored = self.code.as_value(value, self.dtype).cast(self._stored).spread(self.lanes)
         self.code.emit(tirx.BufferStore(self.var, stored.expr, _ORIGIN))
 
+    def on_change(self, index: Dim) -> Iterator[None]:
+        """Take `index` as the new value, and run the body if it differs from the last."""
+        last, new = self.get(), self.code.integer(index)
+        self.set(new)
+        return self.code.when(~last.equals(new))
+
 
 class Code:
     """The body of one `xnnc_kernel`, as runtime.h declares it.
@@ -178,12 +190,15 @@ class Code:
         self.index_type = index_type
         self._largest_index = int(np.iinfo(index_type).max) // 2
         self.arguments: list[Any] = []  # What the caller must put in each slot.
+        self.scratch_bytes: Dim = 0
         self.gathers = self.strided = 0  # How many accesses so far were not contiguous.
         self._prologue: list[Any] = []
         self._statements: list[list[Any]] = [[]]
         self._memos: list[dict[Hashable, Any]] = [{}]
         self._global_memo: dict[Hashable, Any] = {}
         self._symbols: dict[Atom, Value] = {}
+        self._vectors: set[Atom] = set()  # The symbols that differ from lane to lane.
+        self._lanes: dict[Atom, int] = {}
         self._lane_symbols: dict[int, Dim] = {1: 0}
         pointers = [ir.PointerType(_type(dtype, 1)) for dtype in ("int64", "uint8", "int32")]
         self._params = [
@@ -283,7 +298,9 @@ class Code:
     def symbol(self, value: Value, low: int = 0, high: int = 2**62) -> Sym:
         """Let an integer take part in index arithmetic."""
         symbol = dims.symbol("i", low, min(high, self._largest_index))
-        self._symbols[max(dims.symbols(symbol))] = value.cast(self.index_type)
+        (atom,) = dims.symbols(symbol)
+        self._symbols[atom] = value.cast(self.index_type)
+        self._vectors.update([atom] * (value.lanes > 1))
         return symbol
 
     def lane(self, lanes: int) -> Dim:
@@ -296,26 +313,34 @@ class Code:
                 lanes,
             )
             self._lane_symbols[lanes] = self.symbol(ramp, 0, lanes - 1)
+            self._lanes |= dict.fromkeys(dims.symbols(self._lane_symbols[lanes]), lanes)
         return self._lane_symbols[lanes]
 
     def integer(self, dim: Dim) -> Value:
         """Compute an index."""
-        if not isinstance(dim, Sym):
-            return self.constant(dim, self.index_type)
+        if isinstance(dim, Sym):
+            return self.bind(*self._sum(dim.terms))
+        return self.constant(dim, self.index_type)
+
+    def _sum(self, terms: Terms) -> tuple[Any, str, int]:
+        """Return a polynomial's expression, type and lanes."""
         # Outer symbols are older. Summing them first lets LLVM hoist their part out of a loop.
-        total, constant = None, dim.terms.get((), 0)
-        for monomial, factor in sorted(dim.terms.items(), key=lambda term: term[0][-1:]):
-            if monomial:
-                term = functools.reduce(Value.__mul__, map(self._atom, monomial))
-                term = term if factor == 1 else term * factor
-                total = term if total is None else total + term
-        assert total is not None
-        return total + constant if constant else total
+        order = sorted(terms, key=lambda monomial: (not monomial, monomial[-1:]))
+        products = [
+            [
+                *map(self._atom, m),
+                *[self.constant(terms[m], self.index_type)] * (terms[m] != 1 or not m),
+            ]
+            for m in order
+        ] or [[self.constant(0, self.index_type)]]
+        lanes = max(factor.lanes for factors in products for factor in factors)
+        parts = (functools.reduce(tirx.Mul, (f.spread(lanes).expr for f in fs)) for fs in products)
+        return functools.reduce(tirx.Add, parts), self.index_type, lanes
 
     def _atom(self, atom: Atom) -> Value:
         if atom in self._symbols:
             return self._symbols[atom]
-        if atom.symbols.isdisjoint(self._symbols):  # A dimension, which the caller computes.
+        if self._symbols.keys().isdisjoint(atom.symbols):  # A dimension: the caller computes it.
             return self.once(atom, lambda: self._argument(Sym({(atom,): 1}), self.index_type))
         return self.memo(atom, lambda: self._operation(atom))
 
@@ -339,26 +364,19 @@ class Code:
 
     def address(self, dim: Dim) -> tuple[Any, int]:
         """Return an index expression and its lanes, as a ramp if it is linear in the lane."""
-        vectors = [
-            s for s in dims.symbols(dim) if s in self._symbols and self._symbols[s].lanes > 1
-        ]
-        if not vectors:
-            return self.integer(dim).expr, 1
-        lanes = self._symbols[vectors[0]].lanes
-        lane = self.lane(lanes)
-        varying = {
-            m: c
-            for m, c in dims.terms_of(dim).items()
-            if any(not a.symbols.isdisjoint(vectors) for a in m)
-        }
-        stride = dims.floordiv(Sym(varying), lane)
-        if not dims.symbols(stride).isdisjoint(vectors):
+        terms = dims.terms_of(dim)
+        varying = [m for m in terms if any(not a.symbols.isdisjoint(self._vectors) for a in m)]
+        if not varying:
+            return self._sum(terms)[0], 1
+        strides = {tuple(a for a in m if a not in self._lanes): terms[m] for m in varying}
+        if any(not a.symbols.isdisjoint(self._vectors) for m in strides for a in m):
             self.gathers += 1
-            return self.integer(dim).expr, lanes
-        self.strided += stride != 1
-        return tirx.Ramp(
-            self.integer(dim - Sym(varying)).expr, self.integer(stride).expr, lanes
-        ), lanes
+            expr, _, lanes = self._sum(terms)
+            return expr, lanes
+        lanes = next(self._lanes[a] for a in varying[0] if a in self._lanes)
+        self.strided += strides != {(): 1}
+        start = self._sum({m: factor for m, factor in terms.items() if m not in varying})
+        return tirx.Ramp(start[0], self._sum(strides)[0], lanes), lanes
 
     # Memory.
 
@@ -396,7 +414,7 @@ class Code:
         return self._at_address(tirx.Add(start, distance.expr), dtype)
 
     def allocate(self, element: Any, count: int) -> Any:
-        var = tirx.decl_buffer([_int(count)], element, scope="local", layout=None)
+        var = ir.Var("local", _local_type(element, count))
         self._prologue.append(tirx.AllocBuffer(var))
         return var
 

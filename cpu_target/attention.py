@@ -1,0 +1,125 @@
+"""Attention in one kernel: the scores of a few queries never leave the cache."""
+
+import math
+import operator
+from collections.abc import Callable
+
+from xnnc.cpu_target.multiplier import Multiplier, Panel
+from xnnc.cpu_target.reduction import fold_lanes
+from xnnc.cpu_target.tiles import Tiling
+from xnnc.ir import dims
+from xnnc.ir.dims import Dim
+from xnnc.ir.dtypes import FLOAT32
+from xnnc.ir.graph import Node
+from xnnc.passes.loops import functions
+from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel
+from xnnc.passes.loops.tir import Cell, Value
+
+_TILES_PER_BLOCK = 4
+_CHAINS = 2  # Vectors of a row of scores that are in flight together.
+
+
+class _Attention:
+    def __init__(self, kernel: Kernel, node: Node) -> None:
+        self.kernel, self.code, self.node = kernel, kernel.code, node
+        query, key = node.inputs[:2]
+        *self.batch, queries, width = node.output.shape
+        self.keys = key.shape[-2]
+        tiling = Tiling.choose(kernel, FLOAT32, queries, width)
+        self.mixing = Multiplier(kernel, tiling, (self.keys,), "float32")
+        tiling = Tiling.choose(kernel, FLOAT32, queries, self.keys, height=tiling.height)
+        self.scoring = Multiplier(kernel, tiling, query.shape[-1:], "float32")
+        self.key_panels, self.value_panels = (
+            kernel.scratch(product.tiling.panels * product.panel_size, FLOAT32)
+            for product in (self.scoring, self.mixing)
+        )
+        self.lanes = tiling.lanes * _CHAINS
+        self.steps = dims.ceildiv(self.keys, self.lanes)
+        self.stride = (self.steps + 1) * self.lanes
+        self.scores = kernel.scratch(_TILES_PER_BLOCK * tiling.height * self.stride, FLOAT32)
+        self.inverse_sums = kernel.scratch(_TILES_PER_BLOCK * tiling.height, FLOAT32)
+
+    def read(self, position: int, head: Index, row: Dim, column: Dim) -> Value:
+        operand = self.node.inputs[position]
+        return self.kernel.read(operand, (*head, row, column)[-operand.rank :])
+
+    def key_panel(self, number: Dim) -> Panel:
+        return Panel(number, self.key_panels, number * self.scoring.panel_size)
+
+    def value_panel(self, number: Dim) -> Panel:
+        return Panel(number, self.value_panels, number * self.mixing.panel_size)
+
+    def generate(self) -> Work:
+        kernel, code, tiling = self.kernel, self.code, self.scoring.tiling
+        blocks, packed = dims.ceildiv(tiling.tiles, _TILES_PER_BLOCK), Cell(code.integer(-1))
+        for *head, block in kernel.tasks(*self.batch, blocks):
+            for _ in packed.on_change(ravel(head, self.batch)):
+                self.pack(tuple(head))
+            tiles = tiling.block(block, _TILES_PER_BLOCK)
+            first, stop = (kernel.pin(tiling.first_row(tile)) for tile in tiles)
+            self.score(tuple(head), tiles, first)
+            for row in code.loop(stop - first):
+                self.exponentiate(row)
+            self.mix(tuple(head), tiles, first)
+        heads, depth = dims.product(self.batch), self.scoring.depth[0] + self.mixing.tiling.columns
+        return Work(heads * blocks, heads * tiling.rows * self.keys * (depth + 20) // self.lanes)
+
+    def pack(self, head: Index) -> None:
+        scale = self.node.attrs["scale"]
+        for number in self.code.loop(self.scoring.tiling.panels):
+            first = number * self.scoring.tiling.width
+            self.scoring.pack(
+                self.key_panel(number),
+                lambda step, key, first=first: self.read(1, head, first + key, step[0]) * scale,  # type: ignore[misc]
+            )
+        for number in self.code.loop(self.mixing.tiling.panels):
+            first = number * self.mixing.tiling.width
+            self.mixing.pack(
+                self.value_panel(number),
+                lambda step, column, first=first: self.read(2, head, step[0], first + column),  # type: ignore[misc]
+            )
+
+    def score(self, head: Index, tiles: tuple[Dim, Dim], first: Dim) -> None:
+        def left(query: Dim) -> Callable[[Index], Value]:
+            return lambda step: self.read(0, head, query, step[0])
+
+        def finish(query: Dim, key: Dim, score: Value) -> None:
+            masked = score + self.read(3, head, query, key) if self.node.inputs[3:] else score
+            self.scores.store((query - first) * self.stride + key, masked)
+
+        for number in self.code.loop(self.scoring.tiling.panels):
+            self.scoring.run(self.key_panel(number), tiles, left, finish)
+
+    def exponentiate(self, row: Dim) -> None:
+        """Replace a row of scores by exp(score - largest), and note the inverse of their sum."""
+        code, start = self.code, row * self.stride + self.code.lane(self.lanes)
+        lowest = code.constant(-math.inf, "float32").spread(self.lanes)
+        self.scores.store(start + self.keys, lowest)  # So the row may be read in whole vectors.
+        # A NaN may be missed here: it still makes the sum NaN, and with it the whole row.
+        largest, total = Cell(lowest), Cell(code.constant(0, "float32").spread(self.lanes))
+        for step in code.loop(self.steps):
+            largest.set(
+                functions.at_least(largest.get(), self.scores.load(start + step * self.lanes))
+            )
+        shift = fold_lanes(largest.get(), functions.at_least)
+        for step in code.loop(self.steps):
+            weights = functions.exp_of_negative(self.scores.load(start + step * self.lanes) - shift)
+            self.scores.store(start + step * self.lanes, weights)
+            total.set(total.get() + weights)
+        inverse = 1 / fold_lanes(total.get(), operator.add)
+        self.inverse_sums.store(row, code.integer(self.keys).equals(0).select(0, inverse))
+
+    def mix(self, head: Index, tiles: tuple[Dim, Dim], first: Dim) -> None:
+        def left(query: Dim) -> Callable[[Index], Value]:
+            return lambda step: self.scores.load((query - first) * self.stride + step[0])
+
+        def finish(query: Dim, column: Dim, value: Value) -> None:
+            normalised = value * self.inverse_sums.load(query - first)
+            self.kernel.finish(self.node, (*head, query, column), normalised)
+
+        for number in self.code.loop(self.mixing.tiling.panels):
+            self.mixing.run(self.value_panel(number), tiles, left, finish)
+
+
+def generate_attention(kernel: Kernel, node: Node) -> Work:
+    return _Attention(kernel, node).generate()

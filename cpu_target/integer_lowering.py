@@ -1,0 +1,180 @@
+"""Lowers quantized operators to integer products and plain arithmetic.
+
+An 8-bit activation is kept less its zero point, as int16: padding is then zero, and a product
+needs no correction. Its sums are exact. Scales are merged, which can move a result by one step.
+"""
+
+import numpy as np
+
+from xnnc.cpu_target.lowering import has_few_channels, is_depthwise, padded_input, retag
+from xnnc.ir import ops
+from xnnc.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
+from xnnc.ir.graph import Node, Tensor, constant, emit_many, origin
+from xnnc.ir.ops.quantized import BYTES, QuantizedWeights
+from xnnc.passes.idioms import merge_clamps
+from xnnc.passes.rewrite import Private, Rule, made_by
+
+_DEEPEST_EXACT_SUM = 2**31 // 255**2
+
+
+def _weights(node: Node) -> QuantizedWeights | None:
+    weights = QuantizedWeights.of(node.inputs[1]) if node.op in ("conv", "matmul") else None
+    return weights if weights and (node.op == "conv" or weights.values.ndim == 2) else None
+
+
+def _centred(q: Tensor, zero_point: Tensor) -> Tensor:
+    """Return q - zero_point as int16. The zero point stays apart, for a later rule to cancel."""
+    return emit_many("centre", [q, zero_point], [(q.shape, INT16)], {})[0]
+
+
+def small_weights(node: Node, _: Private) -> tuple[Tensor, ...] | None:
+    """Compute in float32 where there are too few weights for integers to save time or room."""
+    weights = _weights(node) if node.op == "conv" else None
+    if not weights or not (is_depthwise(node) or has_few_channels(node.inputs[0])):
+        return None
+    real = weights.centred().astype(FLOAT32) * weights.spread(weights.scale)
+    return ops.rebuild(node, [node.inputs[0], constant(real), *node.inputs[2:]])
+
+
+def integer_product(node: Node, _: Private) -> Tensor | None:
+    """Multiply 8-bit activations by 8-bit weights in integers, and scale the sums."""
+    weights = _weights(node)
+    activations = made_by(node.inputs[0], "dequantize") if weights else None
+    if not weights or not activations or weights.bits != 8:
+        return None
+    (q, scale, zero_point), is_conv = activations.inputs, node.op == "conv"
+    scales, values = weights.channel_scales(0 if is_conv else 1), weights.values
+    is_uniform = scale.size == 1 or (not is_conv and scale.shape[-1] == 1)
+    is_odd = values.shape[-1 if is_conv else 0] % 2
+    if scales is None or not is_uniform or q.shape != node.inputs[0].shape or q.dtype not in BYTES:
+        return None
+    if values.size > _DEEPEST_EXACT_SUM * scales.size or (
+        is_odd and node.attrs.get("groups", 1) > 1
+    ):
+        return None
+    zeros = np.broadcast_to(weights.spread(weights.zero_point).ravel(), scales.shape)
+    if values.dtype == UINT8:
+        values, zeros = ((array ^ 128).view(INT8) for array in (values, zeros))
+    # Steps along the depth come in pairs. The weights of an added step meet only zeros.
+    last = [(0, 0)] * (q.rank - 1) + [(0, is_odd)]
+    values = np.pad(values, last if is_conv else [(0, 1), (0, 0)]) if is_odd else values
+    x = padded_input(node, ops.pad(_centred(q, zero_point), constant(0, INT16), pads=last))
+    sums = retag(node, "integer_product", x, constant(values), constant(zeros, INT16), dtype=INT32)
+    real, columns = ops.cast(sums, FLOAT32), constant(scales)
+    real = real * (scale * columns) if scale.size == 1 else real * scale * columns
+    return sum(node.inputs[2:], start=real)
+
+
+def decoding_product(node: Node, _: Private) -> Tensor | None:
+    """Keep the weights of a float product small: its kernel decodes a panel at a time."""
+    weights = _weights(node)
+    if not weights:
+        return None
+    # The kernel has a scale for each column, and for each block along the innermost depth axis.
+    columns, depth = (0, -1) if node.op == "conv" else (1, 0)
+    if (
+        max(weights.scale.shape[1:-1], default=1) > 1
+        or 1 < weights.scale.shape[columns] < weights.values.shape[columns]
+    ):
+        return None
+    x = padded_input(node, node.inputs[0])
+    operands = map(constant, (weights.values, weights.scale, weights.zero_point))
+    product = retag(node, "decoding_product", x, *operands, block=weights.block[depth])
+    return sum(node.inputs[2:], start=product)
+
+
+def spell_dequantize(node: Node, _: Private) -> Tensor | None:
+    if node.op != "dequantize":
+        return None
+    q, scale, zero_point = node.inputs
+    if q.dtype in BYTES and q.shape == node.output.shape:
+        return ops.cast(_centred(q, zero_point), FLOAT32) * scale
+    return ops.cast(ops.cast(q, INT64) - ops.cast(zero_point, INT64), FLOAT32) * scale
+
+
+def _times(x: Tensor, factor: float, private: Private) -> Tensor | None:
+    """Return x * factor, if constants that `x` is computed from can absorb the positive factor."""
+    node = x.producer
+    if x.is_constant:
+        return x * factor
+    if not node or not (private(x) or node.op == "multiply"):
+        return None
+    with origin(node.sources):
+        if node.op == "multiply" and node.inputs[1].is_constant:
+            return node.inputs[0] * (node.inputs[1] * factor)
+        if node.op == "conv" and all(weights.is_constant for weights in node.inputs[1:]):
+            return ops.rebuild(node, [node.inputs[0], *(w * factor for w in node.inputs[1:])])[0]
+        if node.op not in ("add", "clamp"):
+            return None
+        scaled = [s for t in node.inputs if (s := _times(t, factor, private)) is not None]
+        bounds = {name: bound * factor for name, bound in node.attrs.items()}
+        return ops.rebuild(node, scaled, **bounds)[0] if len(scaled) == len(node.inputs) else None
+
+
+def spell_quantize(node: Node, private: Private) -> Tensor | None:
+    if node.op != "quantize":
+        return None
+    x, scale, zero_point = node.inputs
+    # Only after a sum, whose rounding is not exact anyway, may the division merge into its scales.
+    merges = made_by(x, "conv", "add", "clamp") and 0 < (scale.scalar or 0) < np.inf
+    merged = _times(x, 1 / scale.array.item(), private) if merges else None
+    steps = x / scale if merged is None else merged
+    limits, zero = np.iinfo(zero_point.dtype), ops.cast(zero_point, FLOAT32)
+    if zero.scalar is None:
+        steps = ops.apply(
+            "minimum", ops.apply("maximum", steps, limits.min - zero), limits.max - zero
+        )
+    else:
+        steps = ops.apply(
+            "clamp", steps, low=limits.min - zero.scalar, high=limits.max - zero.scalar
+        )
+    centred = ops.cast(ops.apply("round", steps), INT16)
+    return emit_many("uncentre", [centred, zero_point], [node.output.type], {})[0]
+
+
+def cancel_zero_points(node: Node, _: Private) -> Tensor | None:
+    """A tensor that is quantized and then centred never has to exist as bytes."""
+    added = made_by(node.inputs[0], "uncentre") if node.op == "centre" else None
+    if not added:
+        return None
+    a, b = added.inputs[1], node.inputs[1]
+    return added.inputs[0] if a is b or (a.scalar is not None and a.scalar == b.scalar) else None
+
+
+def spell_zero_points(node: Node, _: Private) -> Tensor | None:
+    if node.op not in ("centre", "uncentre"):
+        return None
+    x, zero = (ops.cast(operand, INT16) for operand in node.inputs)
+    return x - zero if node.op == "centre" else ops.cast(x + zero, node.output.dtype)
+
+
+def skip_narrowing(node: Node, private: Private) -> Tensor | None:
+    """Steps that go straight back to float need not pass through int16."""
+    narrowed = made_by(node.inputs[0], "cast") if node.op == "cast" else None
+    rounded = made_by(narrowed.inputs[0], "round") if narrowed else None
+    clamp = made_by(rounded.inputs[0], "clamp") if rounded else None
+    if not clamp or not rounded or not private(node.inputs[0]) or node.inputs[0].dtype != INT16:
+        return None
+    fits = all(abs(bound) < 2**15 - 1 for bound in clamp.attrs.values())
+    return rounded.output if fits and node.output.dtype == rounded.output.dtype else None
+
+
+def fold_input_scale(node: Node, private: Private) -> tuple[Tensor, ...] | None:
+    """Move the scale of dequantized steps into the float weights that read them."""
+    scaled = made_by(node.inputs[0], "multiply") if node.op == "conv" else None
+    if not scaled or not made_by(scaled.inputs[0], "round") or scaled.inputs[1].scalar is None:
+        return None
+    x, weights, *bias = node.inputs
+    if not weights.is_constant or not private(x):
+        return None
+    return ops.rebuild(node, [scaled.inputs[0], weights * scaled.inputs[1].scalar, *bias])
+
+
+# Each list is one rewrite, which looks for what the one before it made.
+WEIGHT_LOWERINGS: tuple[Rule, ...] = (small_weights, integer_product, decoding_product)
+ARITHMETIC_LOWERINGS: tuple[tuple[Rule, ...], ...] = (
+    (spell_dequantize, spell_quantize),
+    (cancel_zero_points,),
+    (spell_zero_points, merge_clamps),
+    (skip_narrowing, fold_input_scale),
+)
