@@ -3,12 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.cpu_target.steps import kinds
 from tests.support.checks import check, model, node, onnx_runtime, random, single
 from xnnc.cpu_target.toom_cook import Filtering
-
-
-def kinds(report):
-    return [step.name.split("_", 2)[2] for step in report.steps]
 
 
 @pytest.mark.parametrize(("outputs", "taps"), [(1, 1), (2, 3), (4, 3), (5, 2), (2, 5), (3, 4)])
