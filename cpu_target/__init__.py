@@ -1,6 +1,7 @@
 """The generated back end: fused, vectorised and threaded kernels for every operator."""
 
 from xnnc.cpu_target.advantage import advantage
+from xnnc.cpu_target.attention import ATTENTIONS
 from xnnc.cpu_target.integer_lowering import ARITHMETIC_LOWERINGS, WEIGHT_LOWERINGS
 from xnnc.cpu_target.lowering import LOWERINGS
 from xnnc.cpu_target.operators import ANCHORS, generate
@@ -15,7 +16,7 @@ __all__ = ["advantage", "generate", "lower", "takes_composite"]
 
 
 def _has_attention_kernel(node: Node) -> bool:
-    return node.op == "attention" and working_type(node.output.dtype) == FLOAT32
+    return node.op in ATTENTIONS and working_type(node.output.dtype) == FLOAT32
 
 
 def takes_composite(node: Node) -> bool:

@@ -15,6 +15,7 @@ from xnnc.passes.loops import functions
 from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel
 from xnnc.passes.loops.tir import Cell, Value
 
+ATTENTIONS = ("attention", "guarded_attention")
 _TILES_PER_BLOCK = 4
 _CHAINS = 2  # Vectors of a row of scores that are in flight together.
 
@@ -108,6 +109,11 @@ class _Attention:
             total.set(total.get() + weights)
         inverse = 1 / fold_lanes(total.get(), operator.add)
         self.inverse_sums.store(row, code.integer(self.keys).equals(0).select(0, inverse))
+        for _ in code.when(~inverse.equals(inverse) if self.node.op == "guarded_attention" else 0):
+            zero = code.constant(0, "float32")
+            self.inverse_sums.store(row, zero)
+            for step in code.loop(self.steps):
+                self.scores.store(start + step * self.lanes, zero)
 
     def mix(self, head: Index, tiles: tuple[Dim, Dim], first: Dim) -> None:
         def left(query: Dim) -> Callable[[Index], Value]:

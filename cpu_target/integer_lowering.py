@@ -12,6 +12,7 @@ from xnnc.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from xnnc.ir.graph import Node, Tensor, constant, emit_many, origin
 from xnnc.ir.ops.quantized import BYTES, QuantizedWeights
 from xnnc.passes.idioms import merge_clamps
+from xnnc.passes.layout import sink_transpose
 from xnnc.passes.rewrite import Private, Rule, made_by
 
 _DEEPEST_EXACT_SUM = 2**31 // 255**2
@@ -34,6 +35,12 @@ def small_weights(node: Node, _: Private) -> tuple[Tensor, ...] | None:
         return None
     real = weights.centred().astype(FLOAT32) * weights.spread(weights.scale)
     return ops.rebuild(node, [node.inputs[0], constant(real), *node.inputs[2:]])
+
+
+def dequantize_planes(node: Node, private: Private) -> Tensor | None:
+    """Dequantize an image of few channels as it arrives, for a convolution to read it so."""
+    is_image = node.op == "dequantize" and node.output.rank > 2 and has_few_channels(node.output)
+    return sink_transpose(node, private) if is_image else None
 
 
 def integer_product(node: Node, _: Private) -> Tensor | None:
@@ -171,7 +178,12 @@ def fold_input_scale(node: Node, private: Private) -> tuple[Tensor, ...] | None:
 
 
 # Each list is one rewrite, which looks for what the one before it made.
-WEIGHT_LOWERINGS: tuple[Rule, ...] = (small_weights, integer_product, decoding_product)
+WEIGHT_LOWERINGS: tuple[Rule, ...] = (
+    dequantize_planes,
+    small_weights,
+    integer_product,
+    decoding_product,
+)
 ARITHMETIC_LOWERINGS: tuple[tuple[Rule, ...], ...] = (
     (spell_dequantize, spell_quantize),
     (cancel_zero_points,),

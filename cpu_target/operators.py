@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from xnnc.cpu_target import sequential
-from xnnc.cpu_target.attention import generate_attention
+from xnnc.cpu_target.attention import ATTENTIONS, generate_attention
 from xnnc.cpu_target.elementwise import generate_map
 from xnnc.cpu_target.lowering import has_few_channels
 from xnnc.cpu_target.matmul import Product
@@ -13,18 +13,13 @@ from xnnc.cpu_target.reduction import generate_reduction
 from xnnc.cpu_target.window import generate_window
 from xnnc.cpu_target.winograd import generate_winograd
 from xnnc.ir.graph import Node
-from xnnc.passes.fusion import LAZY, Anchor, keeps_last_axis
+from xnnc.passes.fusion import LAZY, Anchor, reads_in_order
 from xnnc.passes.loops.kernel import Kernel, Work
-
-
-def _is_plain_view(node: Node) -> bool:
-    """Say whether reading through `node` still walks memory in order."""
-    return keeps_last_axis(node) or node.op in ("slice", "broadcast")
 
 
 def _matmul_absorbs(position: int, node: Node) -> bool:
     # The right operand is read once, as it is packed; the left one is read for every panel.
-    return node.op in LAZY if position == 1 else _is_plain_view(node)
+    return node.op in LAZY if position == 1 else reads_in_order(node)
 
 
 def _attention_absorbs(position: int, node: Node) -> bool:
@@ -41,7 +36,7 @@ def _product(kind: type[Product]) -> Callable[[Kernel, Node], Work]:
 
 
 _READS_VIEWS = Anchor(
-    epilogue=True, absorbs=lambda position, node: not position and _is_plain_view(node)
+    epilogue=True, absorbs=lambda position, node: not position and reads_in_order(node)
 )
 
 _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
@@ -49,7 +44,9 @@ _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
     "conv": (Anchor(epilogue=True, absorbs=_conv_absorbs), _product(Product)),
     "integer_product": (_READS_VIEWS, _product(IntegerProduct)),
     "decoding_product": (_READS_VIEWS, _product(DecodingProduct)),
-    "attention": (Anchor(epilogue=True, absorbs=_attention_absorbs), generate_attention),
+    **dict.fromkeys(
+        ATTENTIONS, (Anchor(epilogue=True, absorbs=_attention_absorbs), generate_attention)
+    ),
     "winograd": (_READS_VIEWS, generate_winograd),
     "depthwise": (_READS_VIEWS, generate_window),
     "pool": (_READS_VIEWS, generate_window),

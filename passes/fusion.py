@@ -9,10 +9,11 @@ A group has one result. It is one of:
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from xnnc.ir import dims, ops
+from xnnc.ir import ops
 from xnnc.ir.dims import Shape
 from xnnc.ir.graph import Graph, Node, Tensor
-from xnnc.passes.rewrite import map_bodies, outline
+from xnnc.ir.ops.movement import reshape_groups
+from xnnc.passes.rewrite import map_bodies, outline, weight
 
 # These only compute an index, so they are repeated in every kernel that reads them.
 VIEWS = frozenset({"reshape", "transpose", "slice", "broadcast", "iota"})
@@ -20,7 +21,6 @@ LAZY = VIEWS | ops.POINTWISE | {"take", "take_along"}
 ASSEMBLIES = frozenset({"concat", "pad"})
 _NOT_KERNELS = frozenset({"region", "dims", "check", "read_dim", "if", "loop"})
 _LARGEST_GROUP = 64  # Bounds the time to compile one kernel.
-_LARGE_DIM = 2**20  # Stands in for a dynamic dimension when sizes are compared.
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,12 @@ def keeps_last_axis(node: Node) -> bool:
     return node.op == "reshape" and node.inputs[0].shape[-1:] == node.output.shape[-1:]
 
 
-def _size(tensor: Tensor) -> int:
-    return dims.estimate(tensor.size, _LARGE_DIM)
+def reads_in_order(node: Node) -> bool:
+    """Say whether a step along a view's last axis is a fixed step along its input's last axis."""
+    if node.op == "reshape" and not keeps_last_axis(node):
+        groups = reshape_groups(node.inputs[0].shape, node.output.shape)
+        return bool(groups) and groups[-1][0] == [node.inputs[0].rank - 1]
+    return keeps_last_axis(node) or node.op in ("slice", "broadcast")
 
 
 class _Fuser:
@@ -149,14 +153,14 @@ class _Fuser:
         if len(users) > 1 and any(user.op not in {*ops.POINTWISE, "reduce"} for user in users):
             return False
         return self.is_per_row(node, group) or all(
-            _size(user.output) <= _size(result) or user.op in ASSEMBLIES for user in users
+            weight(user.output) <= weight(result) or user.op in ASSEMBLIES for user in users
         )
 
     def is_cheap_reshape(self, node: Node) -> bool:
         """Say whether a reshape is worth fusing: one of memory is free anyway."""
         producer = node.inputs[0].producer
         fusable = producer in self.position and producer is not None and producer.op in LAZY
-        return fusable and producer not in self.groups_of and keeps_last_axis(node)
+        return fusable and producer not in self.groups_of and reads_in_order(node)
 
     def can_reduce(self, node: Node, group: _Group) -> bool:
         shape, result = node.inputs[0].shape, group.last.output.shape if group.last.outputs else ()

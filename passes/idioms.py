@@ -115,6 +115,12 @@ def activation_scale(node: Node, _: Private) -> Tensor | None:
     )
 
 
+def times_one(node: Node, _: Private) -> Tensor | None:
+    if node.op not in ("multiply", "divide") or node.inputs[1].scalar != 1:
+        return None
+    return node.inputs[0]
+
+
 def small_power(node: Node, _: Private) -> Tensor | None:
     if node.op != "power" or node.output.shape != node.inputs[0].shape:
         return None
@@ -169,34 +175,55 @@ def merge_clamps(node: Node, private: Private) -> Tensor | None:
         return ops.apply("clamp", inner.inputs[0], low=low, high=high)
 
 
+def _split_scale_of_view(tensor: Tensor) -> tuple[Tensor, float]:
+    """Do as `_split_scale`, also through transposes and reshapes."""
+    x, scale = _split_scale(tensor)
+    view = made_by(x, "transpose", "reshape")
+    source, inner_scale = _split_scale_of_view(view.inputs[0]) if view else (x, 1.0)
+    return (ops.rebuild(view, [source])[0] if view and inner_scale != 1 else x), scale * inner_scale
+
+
+def _unguarded(weights: Tensor) -> Tensor | None:
+    """Return p, if `weights` is where(isnan(p), 0, p)."""
+    where = made_by(weights, "where")
+    negation = made_by(where.inputs[0], "not") if where else None
+    test = made_by(negation.inputs[0], "equal") if negation else None
+    if not where or not test or where.inputs[1].scalar != 0:
+        return None
+    return where.inputs[2] if test.inputs == (where.inputs[2],) * 2 else None
+
+
 def attention(node: Node, private: Private) -> Tensor | None:
     """Find softmax(scale * query key + mask) value. The scale may be on any of the operands."""
 
     def sole(tensor: Tensor, op: str) -> Node | None:
         return made_by(tensor, op) if private(tensor) else None
 
-    softmax = sole(node.inputs[0], "softmax") if node.op == "matmul" else None
-    rank = node.output.rank if softmax else 0
-    if not softmax or softmax.attrs["axis"] != rank - 1 or len(node.inputs) > 2:
+    if node.op != "matmul" or len(node.inputs) > 2 or not private(node.inputs[0]):
         return None
-    logits, value = softmax.inputs[0], node.inputs[1]
+    (weights, value), unguarded = node.inputs, _unguarded(node.inputs[0])
+    softmax = made_by(weights if unguarded is None else unguarded, "softmax")
+    if not softmax or softmax.attrs["axis"] != weights.rank - 1:
+        return None
+    logits = softmax.inputs[0]
     masked = sole(logits, "add")
     for scaled, *masks in (masked.inputs, masked.inputs[::-1]) if masked else [(logits,)]:
         scores, scale = _split_scale(scaled)
         product = sole(scores, "matmul")
         if not product or len(product.inputs) > 2 or not private(scaled):
             continue
-        (query, query_scale), (key, key_scale) = map(_split_scale, product.inputs)
-        batches = {t.shape[:-2] for t in (query, key, value, logits)}
+        batches = {t.shape[:-2] for t in (*product.inputs, value, logits)}
         if len(batches) == 1 and scores.shape == logits.shape:
-            with origin(sources_between(node, [query, key, value, *masks])):
+            (query, query_scale), (key, key_scale) = map(_split_scale_of_view, product.inputs)
+            with origin(sources_between(node, [*product.inputs, value, *masks])):
+                operands = (query, ops.move_axis(key, -1, -2), value, *masks)
                 scale *= query_scale * key_scale
-                return ops.attention(query, ops.move_axis(key, -1, -2), value, *masks, scale=scale)
+                return ops.attention(*operands, scale=scale, guarded=unguarded is not None)
     return None
 
 
 # Later rules look for what these make.
-SPELLINGS: tuple[Rule, ...] = (small_power, bound_to_clamp, divide_by_root)
+SPELLINGS: tuple[Rule, ...] = (times_one, small_power, bound_to_clamp, divide_by_root)
 IDIOMS: tuple[Rule, ...] = (
     gated_activation,
     activation_scale,

@@ -7,13 +7,13 @@ outputs until it meets its inverse. They are exact.
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from xnnc.ir import dims, ops
+from xnnc.ir import ops
 from xnnc.ir.dims import Shape
 from xnnc.ir.graph import Node, Tensor, origin
-from xnnc.passes.rewrite import Private, Rule, made_by
+from xnnc.ir.ops.movement import reshape_groups
+from xnnc.passes.rewrite import Private, Rule, made_by, weight
 
 T = TypeVar("T")
-_TYPICAL_DIM = 64
 
 
 def _inverse(perm: Sequence[int]) -> list[int]:
@@ -26,7 +26,7 @@ def _untransposed(values: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
 
 def _best_transpose(operands: Sequence[Tensor]) -> Node | None:
     """Return a transpose that covers at least half of the operands' run-time elements."""
-    sizes = {t: dims.estimate(t.size, _TYPICAL_DIM) for t in operands if t.data is None}
+    sizes = {t: weight(t) for t in operands if t.data is None}
     found = [node for tensor in sizes if (node := made_by(tensor, "transpose"))]
     for candidate in found:
         covered = sum(sizes[node.output] for node in found if node.attrs == candidate.attrs)
@@ -70,22 +70,9 @@ def sink_transpose(node: Node, _: Private) -> Tensor | None:
         return ops.transpose(result, perm)
 
 
-def _reshape_groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
-    """Pair the shortest runs of axes that hold the same elements. Axes of length 1 are left out."""
-    old, new = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (before, after))
-    groups = []
-    while old and new:
-        for i, j in ((i, j) for i in range(1, len(old) + 1) for j in range(1, len(new) + 1)):
-            if dims.product(before[a] for a in old[:i]) == dims.product(after[a] for a in new[:j]):
-                break
-        groups.append((old[:i], new[:j]))
-        old, new = old[i:], new[j:]
-    return groups if not old and not new else []
-
-
 def _commute(source: Shape, perm: Sequence[int], result: Shape) -> tuple[Shape, list[int]] | None:
     """Restate "transpose `source`, then reshape to `result`" as a reshape, then a transpose."""
-    groups = _reshape_groups(tuple(source[axis] for axis in perm), result)
+    groups = reshape_groups(tuple(source[axis] for axis in perm), result)
     moving = [axis for axis, dim in enumerate(source) if dim != 1]
     place: dict[int, tuple[int, int]] = {}
     for old, new in groups:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
-from xnnc.ir import ops
+from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Graph, Node, Tensor, append, as_tuple, emit_many, origin, tracing
 
@@ -20,6 +20,11 @@ def made_by(tensor: Tensor, *op_names: str) -> Node | None:
     """Return the node that makes `tensor`, if it is one of these operators."""
     node = tensor.producer
     return node if node and node.op in op_names else None
+
+
+def weight(tensor: Tensor) -> int:
+    """Return a size to compare tensors by, taking every dynamic dimension to be large."""
+    return dims.estimate(tensor.size, 2**20)
 
 
 def sources_between(node: Node, leaves: Iterable[Tensor]) -> list[int]:

@@ -13,6 +13,7 @@ from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import ARITHMETIC, working_type
 from xnnc.ir.graph import Array, DType, Graph, Node, Tensor
+from xnnc.ir.ops.movement import reshape_groups
 from xnnc.ir.weights import ALIGNMENT, Weights
 from xnnc.passes.loops.pointwise import COSTLY, FUNCTIONS, constant_power
 from xnnc.passes.loops.storage import Memory, decode, encode, register_type, stored_type
@@ -48,9 +49,13 @@ def unravel(flat: Dim, shape: Sequence[Dim]) -> Index:
 
 def _reshaped(index: Index, shape: Shape, other: Shape) -> Index:
     """Return the index of the same element under another shape."""
-    if shape and shape[-1:] == other[-1:]:
-        return *_reshaped(index[:-1], shape[:-1], other[:-1]), index[-1]
-    return unravel(ravel(index, shape), other)
+    result: list[Dim] = [0] * len(other)
+    # Run by run, so that only axes that are split need a division.
+    for old, new in reshape_groups(shape, other) or [(range(len(shape)), range(len(other)))]:
+        flat = ravel([index[axis] for axis in old], [shape[axis] for axis in old])
+        for axis, at in zip(new, unravel(flat, [other[axis] for axis in new]), strict=True):
+            result[axis] = at
+    return tuple(result)
 
 
 def broadcast_index(index: Sequence[Dim], shape: Shape) -> Index:

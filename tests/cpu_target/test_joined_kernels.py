@@ -43,18 +43,20 @@ def test_no_pipeline_for_small_shared_or_dilated_images(size, outputs, dilation)
     assert "pipeline" not in kinds(check(proto, feed, reference=onnx_runtime))
 
 
-def attention(queries, keys):
+def attention(queries, keys, *, guarded=False):
     nodes = [
         node("Transpose", "q", "heads", perm=[0, 2, 1, 3]),
         node("Transpose", "k", "keys", perm=[0, 2, 3, 1]),
         node("MatMul", "heads keys", "scores"),
         node("Add", "scores mask", "masked"),
         node("Softmax", "masked", "weights"),
-        node("MatMul", "weights v", "mixed"),
+        node("IsNaN", "weights", "undefined"),
+        node("Where", "undefined zero weights", "guarded"),
+        node("MatMul", "guarded v" if guarded else "weights v", "mixed"),
         node("Transpose", "mixed", perm=[0, 2, 1, 3]),
     ]
     types = {name: (np.float32, shape) for name, shape in attention_shapes(queries, keys).items()}
-    return model(nodes, types)
+    return model(nodes, types, constants={"zero": np.float32(0)})
 
 
 def attention_shapes(queries, keys):
@@ -77,8 +79,10 @@ def test_attention_of_any_length_is_one_kernel():
     assert kinds(check(attention("queries", "keys"), *feeds)) == ["attention"]
 
 
-def test_attention_keeps_nan_to_its_own_query():
+@pytest.mark.parametrize("guarded", [False, True])
+def test_attention_keeps_nan_to_its_own_query(guarded):
     feed = attention_feed(29, 37)
     feed["q"][1, 7, 2, 0] = np.nan
     feed["mask"][11] = -np.inf
-    assert kinds(check(attention(29, 37), feed)) == ["attention"]
+    report = check(attention(29, 37, guarded=guarded), feed)
+    assert kinds(report) == ["guarded_attention" if guarded else "attention"]

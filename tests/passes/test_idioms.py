@@ -86,6 +86,21 @@ def test_attention_gathers_its_scales_and_its_mask():
     assert (len(graph.nodes[-1].inputs), graph.nodes[-1].attrs["scale"]) == (4, 1.5)
 
 
+def test_attention_finds_a_scale_behind_a_transpose():
+    def attend(q, k, v):
+        return ops.matmul(ops.softmax(ops.matmul(q, ops.move_axis(k * 3, 1, 2)), axis=-1), v)
+
+    (node,) = recognised(attend, (2, 3, 4), (2, 5, 4), (2, 5, 6)).nodes
+    assert (node.op, node.attrs["scale"]) == ("attention", 3)
+
+
+def test_an_activation_is_found_after_a_reshape():
+    def silu(x):
+        return (y := ops.reshape(x, (2, 3))) * apply("sigmoid", y)
+
+    assert op_names(recognised(silu, (6,))) == ["silu"]
+
+
 @pytest.mark.parametrize(("axis", "exposed"), [(-1, True), (-2, False)])
 def test_attention_needs_private_weights_over_the_keys(axis, exposed):
     def attend(q, k, v, mask):

@@ -18,6 +18,7 @@ class Machine:
     vector_registers: int
     features: tuple[str, ...] = ()  # As cpuinfo spells them; a library checks them when created.
     llvm_features: tuple[str, ...] = ()  # Beyond those of `llvm_cpu`.
+    multiplies_bytes: bool = False  # Whether it is likely to have 8-bit dot products (VNNI).
     system: str = "linux-gnu"
     index_type: str = "int64"
 
@@ -28,6 +29,8 @@ class Machine:
 
 _V3 = ("avx2", "fma3", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_VNNI = (*_V3, "avxvnni")
+_WIDE = ("-prefer-256-bit",)
 
 # For each architecture, later entries are faster.
 MACHINES = {
@@ -35,11 +38,12 @@ MACHINES = {
     for machine in (
         Machine("x86-64", "x86_64", "x86-64", 16, 16),
         Machine("x86-64-v3", "x86_64", "x86-64-v3", 32, 16, _V3),
-        Machine("x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, ("-prefer-256-bit",)),
+        Machine("x86-64-v3-vnni", "x86_64", "x86-64-v3", 32, 16, _VNNI, multiplies_bytes=True),
+        Machine("x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, _WIDE, multiplies_bytes=True),
     )
 }
 
-_LINUX_FLAGS = {"fma3": "fma", "bmi": "bmi1", "lzcnt": "abm"}
+_LINUX_FLAGS = {"fma3": "fma", "bmi": "bmi1", "lzcnt": "abm", "avxvnni": "avx_vnni"}
 
 
 def missing_features(machine: Machine) -> list[str]:

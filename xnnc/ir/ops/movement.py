@@ -40,11 +40,24 @@ def _made_by(x: Tensor, op: str) -> bool:
 def view(x: Tensor, shape: Iterable[Dim]) -> Tensor:
     """Reshape to a shape that the caller knows has as many elements."""
     shape = tuple(shape)
-    if x.producer and _made_by(x, "reshape"):
+    if shape != x.shape and x.producer and _made_by(x, "reshape"):
         x = x.producer.inputs[0]
     if shape == x.shape:
         return x
     return emit("reshape", [x], (shape, x.dtype), lambda a: a, moves=True, shape=shape)
+
+
+def reshape_groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
+    """Pair the shortest runs of axes that hold the same elements. Axes of length 1 are left out."""
+    old, new = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (before, after))
+    groups = []
+    while old and new:
+        for i, j in ((i, j) for i in range(1, len(old) + 1) for j in range(1, len(new) + 1)):
+            if dims.product(before[a] for a in old[:i]) == dims.product(after[a] for a in new[:j]):
+                break
+        groups.append((old[:i], new[:j]))
+        old, new = old[i:], new[j:]
+    return groups if not old and not new else []
 
 
 def reshape(x: Tensor, shape: Iterable[Dim]) -> Tensor:
@@ -87,10 +100,10 @@ def transpose(x: Tensor, perm: Iterable[int]) -> Tensor:
     perm = tuple(map(int, perm))
     if sorted(perm) != list(range(x.rank)):
         raise Unsupported(f"{list(perm)} is not a permutation of {x.rank} axes")
-    if x.producer and _made_by(x, "transpose"):
-        return transpose(x.producer.inputs[0], (x.producer.attrs["perm"][axis] for axis in perm))
     if perm == tuple(range(x.rank)):
         return x
+    if x.producer and _made_by(x, "transpose"):
+        return transpose(x.producer.inputs[0], (x.producer.attrs["perm"][axis] for axis in perm))
     result = (tuple(x.shape[axis] for axis in perm), x.dtype)
     return emit("transpose", [x], result, lambda a: a.transpose(perm), moves=True, perm=perm)
 

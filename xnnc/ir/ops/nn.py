@@ -9,6 +9,7 @@ from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import FLOATS, NUMBERS, working_type
 from xnnc.ir.graph import Node, Tensor, constant, emit
 from xnnc.ir.ops.control import check, composite, require_dtype, same_dim
+from xnnc.ir.ops.elementwise import apply, where
 from xnnc.ir.ops.movement import (
     broadcast_shapes,
     full,
@@ -58,16 +59,29 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, scale: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    guarded: bool = False,
 ) -> Tensor:
-    """Return softmax(scale * query key^T + mask) value. Tokens are on the last axis but one."""
+    """Return softmax(scale * query key^T + mask) value. Tokens are on the last axis but one.
+
+    If it is `guarded`, weights that are NaN count as 0, as they are for a query that sees no key.
+    """
 
     def definition(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
         logits = matmul(q, move_axis(k, -1, -2)) * scale
-        return matmul(softmax(logits if bias is None else logits + bias, axis=-1), v)
+        weights = softmax(logits if bias is None else logits + bias, axis=-1)
+        return matmul(
+            where(apply("equal", weights, weights), weights, 0) if guarded else weights, v
+        )
 
     masks = [] if mask is None else [with_rank(mask, query.rank)]
-    return composite("attention", [query, key, value, *masks], definition, scale=scale)[0]
+    name = "guarded_attention" if guarded else "attention"
+    return composite(name, [query, key, value, *masks], definition, scale=scale)[0]
 
 
 def _window_attrs(
@@ -226,6 +240,8 @@ def _phase_convolution(
 
 def count_macs(node: Node) -> Dim:
     """Return the multiply-accumulates that `node` stands for."""
+    if "macs" in node.attrs:  # A target's own operator says what it stands for.
+        return dims.as_dim(node.attrs["macs"])
     match node.op:
         case "matmul":
             return node.output.size * node.inputs[0].shape[-1]
