@@ -1,4 +1,7 @@
-"""Relax to Relax: the rewrites, in the order that they run. No pass knows a target: it is handed their rules."""
+"""Relax to Relax: the rewrites, in the order that they run.
+
+No pass knows a target: it is handed their rules.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +18,8 @@ from xnnc.passes.partition import (
     materialize_dims,
     partition,
 )
+from xnnc.passes.quantization import form_quantized
+from xnnc.passes.quantized_weights import QUANTIZED_WEIGHTS
 from xnnc.passes.rewrite import rewrite
 
 __all__ = ["Target", "optimize", "simplify"]
@@ -22,10 +27,10 @@ __all__ = ["Target", "optimize", "simplify"]
 
 def simplify(graph: Graph) -> Graph:
     """Do the rewrites that suit every target."""
-    graph = rewrite(graph, *SPELLINGS)
+    graph = rewrite(graph, *SPELLINGS, *QUANTIZED_WEIGHTS)
     # Layout comes before the rules below, so that no transpose stands inside their patterns.
     graph = rewrite(graph, *SINK_TRANSPOSES)
-    graph = rewrite(graph, transpose_to_reshape)
+    graph = rewrite(graph, *QUANTIZED_WEIGHTS, transpose_to_reshape)
     # Activations first: folding a scale into the weights could take a piece of one.
     graph = rewrite(graph, *IDIOMS)
     return rewrite(graph, *FOLD_INTO_WEIGHTS)
@@ -43,7 +48,7 @@ def optimize(
         return fallback_takes(node) or any(not target.refusal(node) for target in targets)
 
     model = from_relax(module)
-    graph = inline_composites(simplify(model.graph), is_taken)
+    graph = inline_composites(form_quantized(simplify(model.graph)), is_taken)
     graph = rewrite(graph, transpose_to_reshape, *FOLD_INTO_WEIGHTS)
     graph = hoist_checks(materialize_dims(graph))
     for target in targets:

@@ -3,14 +3,15 @@
 Scales and shifts (batch norm, biases) change rounding, and are folded only if they are finite.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from xnnc.ir import ops
 from xnnc.ir.dtypes import FLOAT32, FLOAT64
 from xnnc.ir.graph import Array, Node, Tensor, constant, origin
+from xnnc.ir.ops.quantized import WEIGHTED, QuantizedWeights
 from xnnc.passes.rewrite import Private, Rule, made_by
-
-_WEIGHTED = ("conv", "conv_transpose", "matmul")
 
 
 def _weighted_producer(x: Tensor, private: Private) -> Node | None:
@@ -18,7 +19,7 @@ def _weighted_producer(x: Tensor, private: Private) -> Node | None:
     reshape = made_by(x, "reshape")
     if reshape and private(x) and reshape.inputs[0].shape[-1:] == x.shape[-1:]:
         x = reshape.inputs[0]
-    return made_by(x, *_WEIGHTED) if private(x) else None
+    return made_by(x, *WEIGHTED) if private(x) else None
 
 
 def _per_channel(operand: Tensor, channels: int) -> Array | None:
@@ -47,7 +48,9 @@ def fold_scale_and_shift(node: Node, private: Private) -> Tensor | None:
         return None
     _, weights, *biases = producer.inputs
     channels = x.shape[-1]
-    if not isinstance(channels, int) or not all(t.is_constant for t in (weights, *biases)):
+    integers = QuantizedWeights.of(weights)
+    known = biases if integers else (weights, *biases)
+    if not isinstance(channels, int) or not all(tensor.is_constant for tensor in known):
         return None
     values = _per_channel(operand, channels)
     if values is None or (node.op == "divide" and not values.all()):
@@ -59,9 +62,30 @@ def fold_scale_and_shift(node: Node, private: Private) -> Tensor | None:
     scale = getattr(np, node.op)
     along = values if producer.op == "matmul" else values.reshape(-1, *[1] * (weights.rank - 1))
     with np.errstate(all="ignore"):
-        scaled = scale(weights.array, along)
         bias = None if bias is None else scale(bias, values)
-    return _with_weights(producer, constant(scaled), bias) if np.isfinite(scaled).all() else None
+        scaled = (
+            _scale_integers(integers, scale(np.ones_like(along), along))
+            if integers
+            else _finite(scale(weights.array, along))
+        )
+    return None if scaled is None else _with_weights(producer, scaled, bias)
+
+
+def _finite(array: Array) -> Tensor | None:
+    return constant(array) if np.isfinite(array).all() else None
+
+
+def _scale_integers(weights: QuantizedWeights, factors: Array) -> Tensor | None:
+    """Multiply the scales of whole channels by positive factors: targets take no other scales."""
+    factors = factors.reshape((1,) * (weights.values.ndim - factors.ndim) + factors.shape)
+    pairs = list(zip(weights.scale.shape, factors.shape, strict=True))
+    if (factors <= 0).any() or any(1 not in pair and pair[0] != pair[1] for pair in pairs):
+        return None
+    scale = weights.scale * factors
+    block = tuple(
+        size if n == 1 else 1 for size, n in zip(weights.block, factors.shape, strict=True)
+    )
+    return replace(weights, scale=scale, block=block).emit() if np.isfinite(scale).all() else None
 
 
 def fold_padding(node: Node, _: Private) -> tuple[Tensor, ...] | None:

@@ -13,6 +13,7 @@ from xnnc.relay_frontend.converters import (
     elementwise,
     indexing,
     linear,
+    microsoft,
     normalization,
     pooling,
     quantization,
@@ -44,6 +45,7 @@ FAMILIES: dict[str, Table] = {
     "Selection": selection.CONVERTERS,
     "Signal": signal.CONVERTERS,
     "Quantization": quantization.CONVERTERS,
+    "Quantization by ONNX Runtime": microsoft.CONVERTERS,
     "Control flow": control.CONVERTERS,
     "Sequences": sequences.CONVERTERS,
 }

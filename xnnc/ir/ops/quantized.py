@@ -5,7 +5,7 @@ integers, to within one step of the result.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import ml_dtypes
@@ -95,6 +95,16 @@ class Grid:
         step = float(scale.scalar)
         return cls(step, int(zero_point.scalar), zero_point.dtype) if 0 < step < np.inf else None
 
+    @classmethod
+    def given_by(cls, node: Node) -> Self | None:
+        """Return the grid of a node's result, if it is a `quantize` to a constant one."""
+        return cls.of(*node.inputs[1:]) if node.op == "quantize" else None
+
+    def with_dtype(self, dtype: DType) -> Self:
+        """Return the same real numbers as signed or unsigned integers."""
+        shift = np.iinfo(dtype).min - np.iinfo(self.dtype).min
+        return replace(self, zero_point=self.zero_point + shift, dtype=dtype)
+
     @property
     def operands(self) -> tuple[Tensor, Tensor]:
         return constant(self.scale, FLOAT32), constant(self.zero_point, self.dtype)
@@ -146,6 +156,15 @@ class QuantizedWeights:
     def centred(self) -> Array:
         """Return the values less their zero points, as int16."""
         return self.values.astype(np.int16) - self.spread(self.zero_point.astype(np.int16))
+
+    def symmetric(self) -> Array | None:
+        """Return the values less their zero points as int8, if they all fit in `bits`."""
+        centred, half = self.centred(), 2 ** (self.bits - 1)
+        return centred.astype(INT8) if -half <= centred.min() and centred.max() < half else None
+
+    def real(self) -> Array:
+        """Return the float32 numbers that the values stand for."""
+        return self.centred() * self.spread(self.scale)
 
     def emit(self) -> Tensor:
         """Add the node for these weights."""
@@ -252,26 +271,61 @@ class Quantized:
     weights: QuantizedWeights | None  # Of conv, conv_transpose or matmul.
     bias: Array | None  # float32.
     clamp: tuple[float, float]  # Real numbers, perhaps infinite.
-    result: Grid | None  # None if the result stays float32.
+    result: Grid
 
     @classmethod
     def of(cls, node: Node) -> Self:
         """Parse a `quantized` node whose core is not "table"."""
         body: Graph = node.attrs["body"]
         outer = dict(zip(body.inputs, node.inputs, strict=True))
-        core, result, clamp = body.nodes[-1], None, (-np.inf, np.inf)
-        if core.op == "quantize":
-            core, result = _producer(core.inputs[0]), Grid.of(*core.inputs[1:])
+        last, clamp = body.nodes[-1], (-np.inf, np.inf)
+        core, result = _producer(last.inputs[0]), Grid.given_by(last)
+        assert result
         if core.op == "clamp":
             core, clamp = _producer(core.inputs[0]), (core.attrs["low"], core.attrs["high"])
         is_weighted = core.op in WEIGHTED
         weights = QuantizedWeights.of(core.inputs[1]) if is_weighted else None
         bias = core.inputs[2].array if is_weighted and len(core.inputs) > 2 else None
         operands = []
-        for tensor in core.inputs[:1] if weights else core.inputs:
-            if operand := as_operand(tensor):
-                operands.append(Operand(outer.get(operand.tensor, operand.tensor), operand.grid))
+        for operand in filter(None, map(as_operand, core.inputs[:1] if weights else core.inputs)):
+            q, grid = outer.get(operand.tensor, operand.tensor), operand.grid
+            if q.is_constant and grid.dtype != result.dtype:
+                q = constant((q.array.view(UINT8) ^ 128).view(result.dtype))
+                grid = grid.with_dtype(result.dtype)
+            operands.append(Operand(q, grid))
         return cls(tuple(operands), core, weights, bias, clamp, result)
+
+
+@dataclass(frozen=True)
+class Hybrid:
+    """What a `hybrid` node computes: a conv or matmul of its float32 input with integer weights."""
+
+    core: Node
+    weights: QuantizedWeights
+    bias: Array | None
+    rounded_axes: tuple[int, ...] | None  # Those of the input's `dynamic_quantize`, if it has one.
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        core = node.attrs["body"].nodes[-1]
+        weights = QuantizedWeights.of(core.inputs[1])
+        assert weights
+        bias = core.inputs[2].array if len(core.inputs) > 2 else None
+        return cls(core, weights, bias, cls.rounding_of(core.inputs[0])[1])
+
+    @staticmethod
+    def rounding_of(x: Tensor) -> tuple[Tensor, tuple[int, ...] | None]:
+        """Return what `x` is a dynamic quantization of, and along which axes; else `x` and None."""
+        last = x.producer
+        first = last.inputs[0].producer if last and last.op == "dequantize" else None
+        if last and first and first.op == "dynamic_quantize" and last.inputs == first.outputs:
+            return first.inputs[0], tuple(first.attrs["axes"])
+        return x, None
+
+
+def channel_axis(node: Node) -> int:
+    """Return the axis of a `WEIGHTED` node's weights that counts its output channels."""
+    return node.inputs[1].rank - 1 if node.op == "matmul" else 0
 
 
 def _producer(tensor: Tensor) -> Node:
@@ -285,4 +339,4 @@ def as_operand(tensor: Tensor) -> Operand | None:
     if not node or node.op not in ("dequantize", "dequantize_weights"):
         return None
     grid = Grid.of(*node.inputs[1:])
-    return Operand(node.inputs[0], grid) if grid else None
+    return Operand(node.inputs[0], grid) if grid and grid.dtype == node.inputs[0].dtype else None
