@@ -76,12 +76,13 @@ class _Lifetimes:
 class _Arena:
     """Hands out the lowest gap that fits, which keeps the memory in use small and warm."""
 
-    def __init__(self) -> None:
+    def __init__(self, alignment: int) -> None:
+        self.alignment = alignment
         self.taken: list[tuple[int, int]] = []  # Start and end, in order.
         self.size = 0
 
     def allocate(self, size: int) -> int:
-        size, start = max(-(-size // ALIGNMENT), 1) * ALIGNMENT, 0
+        size, start = max(-(-size // self.alignment), 1) * self.alignment, 0
         for next_start, next_end in self.taken:
             if next_start - start >= size:
                 break
@@ -94,7 +95,7 @@ class _Arena:
         del self.taken[bisect.bisect_left(self.taken, (start, start))]
 
 
-def plan_memory(graph: Graph) -> MemoryPlan:
+def plan_memory(graph: Graph, alignment: int = ALIGNMENT) -> MemoryPlan:
     plan = MemoryPlan()
     lifetimes = _Lifetimes(plan)
     lifetimes.visit(graph)
@@ -112,7 +113,7 @@ def plan_memory(graph: Graph) -> MemoryPlan:
         if tensor not in plan.places
         for is_release, time in enumerate(span)
     ]
-    arena = _Arena()
+    arena = _Arena(alignment)
     idle_buffers: list[int] = []
     for _, is_release, tensor in sorted(events, key=lambda event: event[:2]):
         size = dims.as_dim(tensor.nbytes)

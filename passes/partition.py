@@ -3,7 +3,7 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from xnnc.ir import dims, ops
 from xnnc.ir.graph import Graph, Node, Tensor, append, emit_many, origin, tracing
@@ -19,6 +19,9 @@ class Target:
     name: str
     refusal: Callable[[Node], str | None]  # Why it does not take a node, or None if it does.
     region_key: Callable[[Node], Hashable]  # Only nodes with the same key may share a region.
+    region_refusal: Callable[[Node], str | None] = lambda _region: None  # Of a whole region.
+    # What `region_refusal` said, by source node. `partition` fills it in.
+    declined: dict[int, str] = field(default_factory=dict)
 
 
 def is_composite(node: Node) -> bool:
@@ -134,5 +137,10 @@ def _as_region(members: list[Node], graph: Graph, target: Target) -> list[Node]:
         for tensor in node.outputs
         if any(user not in inside for user in graph.users.get(tensor, ()))
     ]
-    region = [outline("region", list(inside), outputs, target=target.name)] if inside else []
-    return [*before, *region, *after]
+    if not inside:
+        return members
+    region = outline("region", list(inside), outputs, target=target.name)
+    if reason := target.region_refusal(region):
+        target.declined.update(dict.fromkeys(region.sources, reason))
+        return list(map(adopt, members))
+    return [*before, region, *after]

@@ -51,14 +51,14 @@ xnnc_status xnnc_launch(xnnc_model* model, size_t step, const char* name, xnnc_k
   return j.failed ? xnnc_fail(XNNC_BAD_INPUT, "%s: an index is out of range", name) : XNNC_OK;
 }
 
-static uint64_t nanoseconds(void) {
+uint64_t xnnc_nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
-uint64_t xnnc_start_step(const xnnc_model* model) { return model->profile ? nanoseconds() : 0; }
+uint64_t xnnc_start_step(const xnnc_model* model) { return model->profile ? xnnc_nanoseconds() : 0; }
 
 void xnnc_end_step(const xnnc_model* model, size_t step, uint64_t start) {
-  if (model->profile) model->profile[step] += nanoseconds() - start;
+  if (model->profile) model->profile[step] += xnnc_nanoseconds() - start;
 }

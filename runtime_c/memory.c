@@ -1,5 +1,7 @@
 /* Buffers, and the choice between the caller's memory and the model's own. */
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "runtime.h"
 
@@ -40,6 +42,14 @@ xnnc_status xnnc_reserve(xnnc_buffer* buffer, size_t count, const int64_t* facto
 xnnc_status xnnc_extend(xnnc_buffer* buffer, int64_t index, int64_t bytes) {
   const size_t kept = (size_t)(index * bytes), needed = kept + (size_t)bytes;
   return grow(buffer, needed <= buffer->capacity ? needed : needed + kept, kept);
+}
+
+/* For when XNNPACK or the DSP has its own copy. Pages that are still needed are read again. */
+void xnnc_release_weights(void) {
+  const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+  const uintptr_t start = ((uintptr_t)xnnc_weights + page - 1) / page * page;
+  const uintptr_t end = (uintptr_t)xnnc_weights_end / page * page;
+  if (start < end) madvise((void*)start, end - start, MADV_DONTNEED);
 }
 
 size_t xnnc_port_bytes(const xnnc_port* port) {

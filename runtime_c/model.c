@@ -50,6 +50,7 @@ static xnnc_status initialize(xnnc_model* model, size_t threads) {
   XNNC_RESERVE(&model->arena, (int64_t)program->arena_bytes);
   if (model->threads > 1 && !(model->pool = pthreadpool_create(model->threads))) return xnnc_out_of_memory();
   model->has_shapes = !has_dynamic_inputs();
+  if (program->offload) XNNC_TRY(program->offload->create(model));
   return program->create_regions ? program->create_regions(model) : XNNC_OK;
 }
 
@@ -79,6 +80,7 @@ xnnc_status xnnc_create(size_t threads, xnnc_model** result) {
 void xnnc_destroy(xnnc_model* model) {
   if (!model) return;
   if (program->destroy_regions) program->destroy_regions(model);
+  if (program->offload) program->offload->destroy(model);
   pthreadpool_destroy(model->pool);
   for (size_t i = 0; model->inputs && i < port_count(); i++) {
     free(model->inputs[i].shape);

@@ -1,7 +1,5 @@
 /* Creates and runs the XNNPACK runtimes. They share the model's thread pool and one workspace. */
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "runtime.h"
 
@@ -18,14 +16,6 @@ xnnc_status xnnc_from_xnnpack(enum xnn_status status, const char* what) {
   return xnnc_fail(XNNC_INTERNAL, "%s: XNNPACK failed with status %d", what, (int)status);
 }
 
-/* XNNPACK has packed its own copy. The file's pages are read again if anything still needs them. */
-static void release_weights(void) {
-  const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
-  const uintptr_t start = ((uintptr_t)xnnc_weights + page - 1) / page * page;
-  const uintptr_t end = (uintptr_t)xnnc_weights_end / page * page;
-  if (start < end) madvise((void*)start, end - start, MADV_DONTNEED);
-}
-
 static xnnc_status create_region(const xnnc_region* region, xnnc_region_state* state,
                                  xnn_workspace_t workspace, pthreadpool_t pool) {
   const uint32_t count = region->input_count + region->output_count;
@@ -39,7 +29,7 @@ static xnnc_status create_region(const xnnc_region* region, xnnc_region_state* s
     status = xnnc_from_xnnpack(xnn_create_runtime_v4(subgraph, NULL, workspace, pool, 0, &state->runtime), region->name);
   }
   xnn_delete_subgraph(subgraph);
-  release_weights();
+  xnnc_release_weights();
   return status;
 }
 

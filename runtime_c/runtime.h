@@ -41,6 +41,8 @@ typedef struct xnnc_port {
 } xnnc_port;
 
 typedef struct xnnc_region_state xnnc_region_state;
+typedef struct xnnc_dsp xnnc_dsp;
+typedef struct xnnc_watchdog xnnc_watchdog;
 
 struct xnnc_model {
   pthreadpool_t pool; /* NULL for one thread. */
@@ -53,6 +55,7 @@ struct xnnc_model {
   xnnc_buffer* buffers; /* For tensors whose size is dynamic. */
   xnnc_buffer scratch;  /* Cut into one part for each thread. */
   xnnc_region_state* regions;
+  xnnc_dsp* dsp;
   uint64_t* profile;
 };
 
@@ -73,6 +76,32 @@ typedef struct xnnc_external {
   size_t shape[XNN_MAX_TENSOR_DIMS];
 } xnnc_external;
 
+typedef struct xnnc_span {
+  size_t offset;
+  size_t bytes;
+} xnnc_span;
+
+/* A region that runs on the DSP. One buffer carries its inputs, and another its outputs. */
+typedef struct xnnc_remote_region {
+  const char* name;
+  const xnnc_span* tensors; /* The inputs, then the outputs, each within its buffer. */
+  size_t input_count;
+  size_t output_count;
+  size_t kernel_count;
+  size_t input_bytes;
+  size_t output_bytes;
+  uint64_t cycles; /* A rough total, from which the time limit follows. */
+} xnnc_remote_region;
+
+typedef struct xnnc_offload {
+  xnnc_span skeleton, weights, emulator; /* Within xnnc_weights. */
+  const xnnc_remote_region* regions;
+  size_t shared_bytes;
+  /* Reached only from here, so that other libraries are linked without them. */
+  xnnc_status (*create)(xnnc_model* model);
+  void (*destroy)(xnnc_model* model);
+} xnnc_offload;
+
 /* The generated part of a library. */
 typedef struct xnnc_program {
   const char* (*missing_feature)(void);
@@ -87,6 +116,7 @@ typedef struct xnnc_program {
   /* NULL if there are no regions, which leaves XNNPACK out of the link. */
   xnnc_status (*create_regions)(xnnc_model* model);
   void (*destroy_regions)(xnnc_model* model);
+  const xnnc_offload* offload; /* NULL if nothing runs on the DSP. */
   /* Sets `dims` from the inputs' shapes, checks them, and sets the outputs' shapes. */
   xnnc_status (*bind_shapes)(xnnc_model* model);
   xnnc_status (*run)(xnnc_model* model);
@@ -110,12 +140,14 @@ xnnc_status xnnc_extend(xnnc_buffer* buffer, int64_t index, int64_t bytes);
 xnnc_status xnnc_place_input(xnnc_port* input, const void* given);
 xnnc_status xnnc_place_output(xnnc_port* output);
 size_t xnnc_port_bytes(const xnnc_port* port);
+void xnnc_release_weights(void);
 #define XNNC_RESERVE(buffer, ...) \
   XNNC_TRY(xnnc_reserve(buffer, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), (int64_t[]){__VA_ARGS__}))
 
 /* launch.c */
 xnnc_status xnnc_launch(xnnc_model* model, size_t step, const char* name, xnnc_kernel* kernel,
                         int64_t tasks, int64_t cycles, int64_t scratch_bytes, const int64_t* arguments);
+uint64_t xnnc_nanoseconds(void);
 uint64_t xnnc_start_step(const xnnc_model* model);
 void xnnc_end_step(const xnnc_model* model, size_t step, uint64_t start);
 
@@ -124,6 +156,17 @@ xnnc_status xnnc_from_xnnpack(enum xnn_status status, const char* what);
 xnnc_status xnnc_create_regions(xnnc_model* model);
 void xnnc_destroy_regions(xnnc_model* model);
 xnnc_status xnnc_run_region(xnnc_model* model, size_t step, size_t index, const xnnc_external* externals);
+
+/* offload.c. `tensors` has the address of each input, then of each output. */
+xnnc_status xnnc_create_dsp(xnnc_model* model);
+void xnnc_destroy_dsp(xnnc_model* model);
+xnnc_status xnnc_run_on_dsp(xnnc_model* model, size_t step, uint32_t index, void* const* tensors);
+
+/* watchdog.c. Disarming says whether `expire` was called. */
+xnnc_watchdog* xnnc_create_watchdog(void (*expire)(void* context), void* context);
+void xnnc_destroy_watchdog(xnnc_watchdog* watchdog);
+void xnnc_arm_watchdog(xnnc_watchdog* watchdog, double seconds);
+bool xnnc_disarm_watchdog(xnnc_watchdog* watchdog);
 
 #pragma GCC visibility pop
 

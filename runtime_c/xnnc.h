@@ -22,7 +22,8 @@ typedef enum xnnc_status {
   XNNC_BAD_INPUT = 1,       /* An argument, shape or index that the model cannot take. */
   XNNC_OUT_OF_MEMORY = 2,
   XNNC_UNSUPPORTED_CPU = 3, /* This CPU lacks a feature that the library was compiled for. */
-  XNNC_INTERNAL = 4
+  XNNC_INTERNAL = 4,
+  XNNC_DSP_FAILED = 5       /* There is no Hexagon DSP, or it died or hung. A later run tries again. */
 } xnnc_status;
 
 typedef struct xnnc_model xnnc_model;
@@ -61,7 +62,8 @@ XNNC_API xnnc_status xnnc_set_shapes(xnnc_model* model, const int64_t* const* in
 XNNC_API xnnc_status xnnc_run(xnnc_model* model, const void* const* inputs, void* const* outputs);
 
 /* Later runs add each step's time to `nanoseconds`, which has one entry for each step that
- * `xnnc inspect --json` lists. NULL stops it. */
+ * `xnnc inspect --json` lists. NULL stops it. A step whose backend is "hexagon" is a kernel on the
+ * DSP: its entry counts packets on the emulator, and nothing on a device. */
 XNNC_API void xnnc_profile(xnnc_model* model, uint64_t* nanoseconds);
 
 /* Why the calling thread's last failed call failed. */

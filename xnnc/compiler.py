@@ -71,7 +71,7 @@ def compile(
             report = _build(imported, options, folder, draft, say, cost)
             if emit_c is not None:
                 Path(emit_c).mkdir(parents=True, exist_ok=True)
-                for source in (folder / _PROGRAM_FILE, *RUNTIME_FOLDER.glob("*.[ch]")):
+                for source in (*folder.rglob("*program.c"), *RUNTIME_FOLDER.glob("*.[ch]")):
                     shutil.copy(source, emit_c)
             draft.replace(output)
     except OSError as error:
@@ -106,7 +106,7 @@ def _build(
     say("generating kernels")
     with closing(Weights(folder / WEIGHTS_FILE)) as weights:
         kernels = Kernels(machine, weights, cpu_target.generate)
-        program = emit_program(model, plan, machine, kernels, weights)
+        program = emit_program(model, plan, machine, kernels, weights, folder)
     report = Report(
         FORMAT_VERSION,
         asdict(options)

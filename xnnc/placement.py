@@ -1,9 +1,11 @@
-"""Chooses between XNNPACK and generated kernels, and explains the choice for each source node."""
+"""Chooses among the DSP, XNNPACK and generated kernels, and explains each source node's place."""
 
+import functools
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from xnnc import cpu_target, xnn_target
+from xnnc import cpu_target, hexagon_target, xnn_target
 from xnnc.core.machine import Machine
 from xnnc.core.options import Options
 from xnnc.core.report import NodeReport
@@ -17,7 +19,13 @@ _GLUE = frozenset({"check", "read_dim", "dims"})
 
 def choose_targets(options: Options, machine: Machine) -> list[Target]:
     """Return the targets that take regions, the first choice first."""
-    return [_xnnpack(options.backend, machine)]
+    dsp = [_hexagon(floats=options.offload == "hexagon-float")] if options.offload else []
+    return [*dsp, _xnnpack(options.backend, machine)]
+
+
+def _hexagon(*, floats: bool) -> Target:
+    refusal = functools.partial(hexagon_target.refusal, floats=floats)
+    return Target("hexagon", refusal, lambda _: None, hexagon_target.region_refusal)
 
 
 def _xnnpack(backend: str, machine: Machine) -> Target:
@@ -41,6 +49,16 @@ def count_source_macs(graph: Graph) -> Counter[int]:
     return macs
 
 
+def _why_not_earlier(node: Node, backend: str, targets: Sequence[Target]) -> str | None:
+    """Give the reason of each target that had the choice of `node` before `backend`."""
+    reasons = []
+    for target in itertools.takewhile(lambda target: target.name != backend, targets):
+        declined = (target.declined[at] for at in node.sources if at in target.declined)
+        if reason := next(declined, None) or target.refusal(node):
+            reasons.append(f"{target.name}: {reason}" if len(targets) > 1 else reason)
+    return "; ".join(reasons) or None
+
+
 def report_nodes(
     model: Model, macs: Counter[int], targets: Sequence[Target]
 ) -> tuple[NodeReport, ...]:
@@ -57,7 +75,7 @@ def report_nodes(
                 continue
             if node.op in _GLUE or (node.op == "reshape" and backend == "tvm"):
                 continue
-            reason = targets[-1].refusal(node) if backend == "tvm" else None
+            reason = _why_not_earlier(node, backend, targets)
             size = max(
                 (dims.estimate(tensor.size, 2) for tensor in (*node.inputs, *node.outputs)),
                 default=0,

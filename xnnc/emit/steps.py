@@ -1,8 +1,7 @@
 """The function that runs a model: one call for each region or kernel, and C for control flow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from xnnc import xnn_target
 from xnnc.core.c_text import c_string
 from xnnc.core.report import StepReport
 from xnnc.emit.writer import Writer
@@ -10,7 +9,7 @@ from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim, Sym
 from xnnc.ir.graph import Graph, Model, Node, SourceNode, Tensor
 from xnnc.ir.weights import Weights
-from xnnc.passes.loops.codegen import Kernels
+from xnnc.passes.loops.codegen import Kernels, Launch
 from xnnc.passes.memory import MemoryPlan, Place
 
 
@@ -32,6 +31,8 @@ def write_check(
 
 
 class Steps:
+    backend = "tvm"  # Of its kernels, in the report.
+
     def __init__(
         self,
         model: Model,
@@ -39,11 +40,11 @@ class Steps:
         kernels: Kernels,
         weights: Weights,
         c: Writer,
+        region_callers: Mapping[str, Callable[["Steps", Node], None]],
     ) -> None:
         self.model, self.plan, self.kernels, self.weights, self.c = model, plan, kernels, weights, c
         self.reports: list[StepReport] = []
-        self.region_definitions: list[str] = []
-        self.region_rows: list[str] = []
+        self.region_callers = region_callers
 
     def write(self, nodes: Sequence[Node]) -> None:
         """Write the top-level `nodes`, then deliver the outputs that none of them wrote in place."""
@@ -51,7 +52,7 @@ class Steps:
         for index, output in enumerate(self.model.graph.outputs):
             if self.plan.places.get(self.plan.owner(output)) != Place("output", index):
                 self.place_output(index)
-                self.copy(f"m->outputs[{index}].data", output)
+                self.copy(self.port(Place("output", index)), output)
 
     def nodes(self, nodes: Sequence[Node]) -> None:
         writers: dict[str, Callable[[Node], None]] = {
@@ -77,9 +78,11 @@ class Steps:
         if owner.is_constant:
             return self.weights.add(owner.array)
         place = self.plan.places[owner]
-        return (
-            f"arena + {place.at}" if place.kind == "arena" else f"m->{place.kind}s[{place.at}].data"
-        )
+        return f"arena + {place.at}" if place.kind == "arena" else self.port(place)
+
+    def port(self, place: Place) -> str:
+        """Return the address of memory outside the arena."""
+        return f"m->{place.kind}s[{place.at}].data"
 
     def reserve(self, *tensors: Tensor) -> None:
         for tensor in tensors:
@@ -134,50 +137,37 @@ class Steps:
     def report(self, node: Node, name: str, backend: str) -> int:
         """Record a step, and return its number."""
         body: Graph = node.attrs["body"]
-        constants = {t for inner in body.nodes for t in inner.inputs if t.is_constant}
+        constants = {t for inner in body.walk() for t in inner.inputs if t.is_constant}
         size = sum(dims.estimate(t.nbytes) for t in (*node.inputs, *node.outputs, *constants))
         macs = dims.estimate(ops.count_macs(node))
         self.reports.append(StepReport(name, backend, node.sources, macs, size))
         return len(self.reports) - 1
 
     def kernel(self, node: Node) -> None:
-        c, launch = self.c, self.kernels.add(node)
+        launch = self.kernels.add(node)
         self.reserve(*node.outputs)
-        arguments = [
-            c.dim(a)
+        arguments = ", ".join(
+            self.c.dim(a)
             if isinstance(a, int | Sym)
             else f"(int64_t)({a if isinstance(a, str) else self.address(a)})"
             for a in launch.arguments
-        ]
-        checks = [inner for inner in node.attrs["body"].nodes if inner.op == "check_index"]
-        culprits = [source for inner in checks for source in inner.sources] or node.sources
-        name, step = (
-            c_string(describe(self.model.sources, culprits)),
-            self.report(node, launch.function, "tvm"),
         )
+        step = self.report(node, launch.function, self.backend)
+        self.launch(node, step, launch, f"(const int64_t[]){{{arguments}}}")
+
+    def launch(self, node: Node, step: int, launch: Launch, arguments: str) -> None:
+        checks = [inner for inner in node.attrs["body"].walk() if inner.op == "check_index"]
+        culprits = [source for inner in checks for source in inner.sources] or node.sources
+        name = c_string(describe(self.model.sources, culprits))
         # A kernel whose result is empty may have empty axes to divide by.
         tasks = dims.select(dims.equal(node.output.size, 0), 0, launch.work.tasks)
-        sizes = c.dims((tasks, launch.work.cycles, launch.scratch_bytes))
-        c.line(f"XNNC_TRY(xnnc_launch(m, {step}, {name}, {launch.function}, {sizes},")
-        c.line(f"    (const int64_t[]){{{', '.join(arguments)}}}));")
+        sizes = self.c.dims((tasks, launch.work.cycles, launch.scratch_bytes))
+        self.c.line(f"XNNC_TRY(xnnc_launch(m, {step}, {name}, {launch.function}, {sizes},")
+        self.c.line(f"    {arguments}));")
 
     def region(self, node: Node) -> None:
-        c, index = self.c, len(self.region_rows)
-        name = f"region_{index}"
-        body = node.attrs["body"]
-        self.region_definitions.append(
-            xnn_target.emit_region(name, body, self.weights, self.model.sources)
-        )
-        self.region_rows.append(
-            f"{{{name}, {len(node.inputs)}, {len(node.outputs)}, {c_string(self.name(node))}}}"
-        )
         self.reserve(*node.outputs)
-        externals = [
-            f"{{{self.address(tensor)}, {tensor.rank}, {{{c.dims(tensor.shape or [0])}}}}}"
-            for tensor in (*node.inputs, *node.outputs)
-        ]
-        c.line(f"XNNC_TRY(xnnc_run_region(m, {self.report(node, name, 'xnnpack')}, {index},")
-        c.line(f"    (const xnnc_external[]){{{', '.join(externals)}}}));")
+        self.region_callers[node.attrs["target"]](self, node)
 
     def dims_tensor(self, node: Node) -> None:
         self.reserve(node.output)

@@ -1,11 +1,20 @@
 """Indented C statements, with dynamic dimensions spelled as expressions."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from xnnc.ir import dims
 from xnnc.ir.dims import Atom, Dim
+
+
+def c_table(declaration: str, rows: Iterable[str]) -> str:
+    return "\n".join([f"static const {declaration}[] = {{", *(f"  {row}," for row in rows), "};\n"])
+
+
+def c_struct(declaration: str, fields: Mapping[str, object]) -> str:
+    lines = (f"  .{name} = {value}," for name, value in fields.items())
+    return "\n".join([f"{declaration} = {{", *lines, "};\n"])
 
 
 class Writer:

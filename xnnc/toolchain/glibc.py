@@ -11,7 +11,14 @@ from pathlib import Path
 from xnnc.toolchain.cache import ensure_entry, entry_path
 from xnnc.toolchain.tools import GLIBC_MINOR, ZIG, run_tool, zig_target, zig_version
 
-_STUBS = ("libm.so.6", "libc.so.6", "libpthread.so.0", "libld.so.2", "libc_nonshared.a")
+_STUBS = (
+    "libm.so.6",
+    "libc.so.6",
+    "libpthread.so.0",
+    "libdl.so.2",
+    "libld.so.2",
+    "libc_nonshared.a",
+)
 _HELPERS_FILE = "helpers.o"
 LINK_INPUTS = (_HELPERS_FILE, *_STUBS)
 
@@ -22,7 +29,7 @@ _HELPERS = (
     *("__powisf2", "__powidf2"),
 )
 
-_HEADER_FAMILIES = {"x86_64": "x86"}
+_HEADER_FAMILIES = {"x86_64": "x86", "aarch64": "aarch64"}
 
 
 def clang_command(arch: str) -> list[str]:

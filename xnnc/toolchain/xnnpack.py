@@ -40,7 +40,24 @@ _SETTINGS = {
     "XNNPACK_ENABLE_KLEIDIAI": "OFF",
     "XNNPACK_LIBRARY_TYPE": "static",
 }
-_ARCH_SETTINGS = {"x86_64": {"PTHREADPOOL_ENABLE_FASTPATH": "ON"}}
+_ARCH_SETTINGS = {
+    "x86_64": {"PTHREADPOOL_ENABLE_FASTPATH": "ON"},
+    # Only KleidiAI has kernels for SME.
+    "aarch64": {"XNNPACK_ENABLE_ARM_SME": "OFF", "XNNPACK_ENABLE_ARM_SME2": "OFF"},
+}
+
+# Zig takes Arm's extensions only as features of a CPU, under LLVM's names for them.
+_WRAPPER = """\
+#!/bin/sh
+for word; do
+  shift
+  case $word in -march=armv8.2-a*)
+    word=-mcpu=generic+v8_2a$(echo "${{word#-march=armv8.2-a}}" | sed s/+fp16/+fullfp16/)
+  esac
+  set -- "$@" "$word"
+done
+exec {command} "$@"
+"""
 
 _NINJA = Path(ninja.BIN_DIR, "ninja")
 _BAR_WIDTH = 20
@@ -96,7 +113,7 @@ def _configure(arch: str, scratch: Path) -> None:
 def _write_wrapper(folder: Path, tool: str, *flags: str) -> Path:
     """CMake wants each tool to be one program."""
     script = folder / tool
-    script.write_text(f'#!/bin/sh\nexec {shlex.join([str(ZIG), tool, *flags])} "$@"\n')
+    script.write_text(_WRAPPER.format(command=shlex.join([str(ZIG), tool, *flags])))
     script.chmod(0o755)
     return script
 

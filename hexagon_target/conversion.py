@@ -1,0 +1,51 @@
+"""Between float32 and bytes, with the floats handled as bits."""
+
+import math
+
+from xnnc.hexagon_target import hvx
+from xnnc.hexagon_target.fixed_point import INT32_MAX, Output, times_fraction
+from xnnc.hexagon_target.hvx import VECTOR, WORDS, Bytes
+from xnnc.hexagon_target.launches import Declined, launch
+from xnnc.hexagon_target.tables import apply_table, every_byte
+from xnnc.ir import ops
+from xnnc.ir.graph import Tensor
+from xnnc.ir.ops.quantized import Grid
+from xnnc.passes.loops.kernel import Kernel
+from xnnc.passes.loops.tir import Value
+
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127
+_GUARD_BITS = 6  # Below a significand, which then has 30 bits.
+# Between these, denormals are 0 steps and infinities saturate, with no test for either.
+_SCALES = (2.0**-120, 2.0**110)
+
+
+def dequantize(x: Tensor, grid: Grid) -> Tensor:
+    return apply_table(x, ops.dequantize(every_byte(x.dtype), *grid.operands).array)
+
+
+def _divide(bits: Value, scale: float) -> Value:
+    """Return each float over `scale`, to the nearest integer, with halves to the even side."""
+    code, (fraction, exponent) = bits.code, math.frexp(1 / scale)
+    significand = ((bits & (2**_FRACTION_BITS - 1)) | 2**_FRACTION_BITS) << _GUARD_BITS
+    product = times_fraction(significand, hvx.splat(code, min(round(fraction * 2**31), INT32_MAX)))
+    point = _EXPONENT_BIAS + _FRACTION_BITS + _GUARD_BITS - exponent
+    shift = point - ((bits >> _FRACTION_BITS) & 0xFF)
+    shift = hvx.op("vminw", hvx.op("vmaxw", shift, hvx.splat(code, 1)), hvx.splat(code, 31))
+    half = hvx.splat(code, 1) << (shift - 1)
+    magnitude = (product + (half - 1) + ((product >> shift) & 1)) >> shift
+    sign = bits >> 31
+    return (magnitude ^ sign) - sign
+
+
+def quantize(x: Tensor, grid: Grid) -> Tensor:
+    if not _SCALES[0] <= grid.scale <= _SCALES[1]:
+        raise Declined(f"the scale {grid.scale:g} is too extreme for fixed point")
+
+    def write(kernel: Kernel, x: Tensor) -> None:
+        source, result = Bytes.of(kernel, x), Bytes.of(kernel, kernel.result)
+        for at, count in hvx.chunks(kernel.code, int(x.size)):
+            floats = (source.vector(4 * at + i) for i in range(math.ceil(count / WORDS)))
+            steps = [_divide(bits, grid.scale) for bits in floats]
+            result.store(at * VECTOR, Output(grid).narrow(steps, interleaved=False), count)
+
+    return launch("quantize", write, [x], (x.shape, grid.dtype))

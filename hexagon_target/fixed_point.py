@@ -1,0 +1,82 @@
+"""From 32-bit sums to bytes, in integers alone: HVX on v66 has no floats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from xnnc.hexagon_target import hvx
+from xnnc.hexagon_target.launches import Declined
+from xnnc.ir.dtypes import INT8
+from xnnc.ir.graph import Array, DType
+from xnnc.ir.ops.quantized import Grid, Quantized
+from xnnc.passes.loops.tir import Code, Value
+
+INT32_MAX = 2**31 - 1
+_SATURATING_RATIO = 512  # Any sum but 0 is then out of range.
+
+
+def sign_offset(dtype: DType) -> int:
+    """Return what must be added to make a byte unsigned. Kernels compute on unsigned ones."""
+    return 128 if dtype == INT8 else 0
+
+
+def flip_sign(x: Value, dtype: DType) -> Value:
+    """Make bytes of `dtype` unsigned, or the reverse."""
+    return x ^ hvx.splat(x.code, 0x80, 1) if dtype == INT8 else x
+
+
+def times_fraction(x: Value, fraction: Value) -> Value:
+    """Return x * fraction / 2^31, to the nearest."""
+    return hvx.op("vmpyowh.rnd.sacc", hvx.op("vmpyewuh", x, fraction), x, fraction)
+
+
+def split_ratio(ratio: Array | float) -> Array:
+    """Return the operands of `rescale`, on a new first axis: a fraction, and a shift if needed."""
+    ratio = np.minimum(ratio, _SATURATING_RATIO)
+    shift = np.maximum(np.frexp(ratio)[1], 0)
+    fraction = np.minimum(np.rint(np.ldexp(ratio, 31 - shift)), INT32_MAX)
+    return np.array([fraction, shift] if shift.any() else [fraction], np.int32)
+
+
+def rescale(x: Value, fraction: Value, shift: Value | None = None) -> Value:
+    """Multiply by a ratio. A product that no word holds is at least out of a byte's range."""
+    if shift is not None:
+        most = hvx.splat(x.code, INT32_MAX) >> shift
+        x = hvx.op("vmaxw", hvx.op("vminw", x, most), -most) << shift
+    return times_fraction(x, fraction)
+
+
+def ratio_operands(code: Code, ratio: float) -> list[Value]:
+    return [hvx.splat(code, operand) for operand in split_ratio(ratio)]
+
+
+@dataclass(frozen=True)
+class Output:
+    """The grid of a result, and the range that its activation leaves."""
+
+    grid: Grid
+    clamp: tuple[float, float] = (-np.inf, np.inf)
+
+    @classmethod
+    def of(cls, quantized: Quantized) -> Self:
+        if quantized.result is None:
+            raise Declined("its result is float")
+        return cls(quantized.result, quantized.clamp)
+
+    def narrow(self, steps: Sequence[Value], *, interleaved: bool) -> Value:
+        """Turn up to four vectors of steps from the zero point into one of bytes."""
+        code, dtype = steps[0].code, self.grid.dtype
+        if interleaved:
+            halves = [hvx.op("vsatwh", steps[i + 2], steps[i]) for i in (0, 1)]
+        else:
+            pairs = (steps[i : i + 2] for i in range(0, len(steps), 2))
+            halves = [hvx.op("vpackwh.sat", words[-1], words[0]) for words in pairs]
+        if zero := self.grid.zero_point + sign_offset(dtype):
+            halves = [hvx.op("vaddhsat", half, hvx.splat(code, zero, 2)) for half in halves]
+        x = hvx.op("vsathub" if interleaved else "vpackhub.sat", halves[-1], halves[0])
+        for name, bound, idle in zip(("vmaxub", "vminub"), self.clamp, (0, 255), strict=True):
+            if (limit := self.grid.nearest(bound) + sign_offset(dtype)) != idle:
+                x = hvx.op(name, x, hvx.splat(code, limit, 1))
+        return flip_sign(x, dtype)
