@@ -2,7 +2,7 @@
 
 from xnnc.cpu_target.winograd import best_patch
 from xnnc.ir import dims, ops
-from xnnc.ir.dtypes import FLOAT32
+from xnnc.ir.dtypes import FLOAT32, working_type
 from xnnc.ir.graph import DType, Node, Tensor, constant, emit_many
 from xnnc.passes.rewrite import Private, Rule, made_by
 
@@ -47,7 +47,7 @@ def depthwise(node: Node, _: Private) -> Tensor | None:
 
 
 def winograd(node: Node, _: Private) -> Tensor | None:
-    if node.op != "conv" or node.output.rank > 4 or node.output.dtype != FLOAT32:
+    if node.op != "conv" or node.output.rank > 4 or working_type(node.output.dtype) != FLOAT32:
         return None
     (x, weights, *bias), attrs = node.inputs, node.attrs
     is_dense = {attrs["groups"], *attrs["strides"], *attrs["dilations"]} == {1}
@@ -81,6 +81,16 @@ def pad_first(node: Node, _: Private) -> tuple[Tensor, ...] | None:
     return ops.rebuild(node, [padded_input(node, x), *parameters], pads=[(0, 0)] * (x.rank - 2))
 
 
+def widen_left(node: Node, _: Private) -> Tensor | None:
+    """Convert a 16-bit left operand once, and not each time that an element is broadcast."""
+    if node.op not in ("conv", "matmul") or working_type(node.output.dtype) == node.output.dtype:
+        return None
+    x, *others = node.inputs
+    if made_by(x, "transpose") and has_few_channels(x):
+        return None
+    return retag(node, "mixed_product", ops.cast(x, FLOAT32), *others)
+
+
 def has_few_channels(image: Tensor) -> bool:
     """Say whether a convolution may as well read `image` plane by plane, as it arrives."""
     return dims.bounds(image.shape[-1])[1] <= _FEW_CHANNELS
@@ -90,4 +100,5 @@ def has_few_channels(image: Tensor) -> bool:
 LOWERINGS: tuple[tuple[Rule, ...], ...] = (
     (late_bias,),
     (matrix_times_vector, depthwise, winograd, pad_first),
+    (widen_left,),
 )

@@ -42,6 +42,7 @@ _READS_VIEWS = Anchor(
 _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
     "matmul": (Anchor(epilogue=True, absorbs=_matmul_absorbs), _product(Product)),
     "conv": (Anchor(epilogue=True, absorbs=_conv_absorbs), _product(Product)),
+    "mixed_product": (Anchor(epilogue=True, absorbs=_matmul_absorbs), _product(Product)),
     "integer_product": (_READS_VIEWS, _product(IntegerProduct)),
     "decoding_product": (_READS_VIEWS, _product(DecodingProduct)),
     **dict.fromkeys(

@@ -18,7 +18,7 @@ from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, typical
 from xnnc.passes.loops.tir import Cell
 from xnnc.passes.rewrite import outline
 
-_PRODUCTS = {"conv": Product, "integer_product": IntegerProduct}
+_PRODUCTS = {"conv": Product, "mixed_product": Product, "integer_product": IntegerProduct}
 _SHORTEST_LINE = 24  # Pixels. Shorter ones use the weights too little for each time they are read.
 _SMALLEST = 256 * 1024
 

@@ -18,9 +18,9 @@ from xnnc.passes.loops.kernel import Index, Kernel, typical
 from xnnc.passes.loops.storage import Memory
 from xnnc.passes.loops.tir import Cell, Code, Value
 
-# What is assumed of every core: each cycle it starts two multiply-adds, which take four cycles,
-# and two loads.
-_PORTS, _LATENCY = 2, 4
+# What is assumed of every core: each cycle it starts two loads and two multiply-adds, and one of
+# those takes about four cycles.
+_PORTS, _LATENCY = 2, 4.3
 _MOST_ROWS, _MOST_VECTORS = 8, 8  # More rows than this would run out of address registers.
 CACHE_LINE = 64
 # The bytes that one operand may count on keeping in each level of cache.

@@ -197,7 +197,9 @@ class _Winograd:
 
     def transform_weights_now(self) -> Memory:
         both = np.kron(self.down.filter, self.across.filter) * self.scales.reshape(-1, 1)
-        points = both @ self.weights.transpose(1, 2, 3, 0).reshape(both.shape[1], -1)
+        points = both @ self.weights.transpose(1, 2, 3, 0).reshape(both.shape[1], -1).astype(
+            both.dtype
+        )
         return self.kernel.table(self.tiling.pack(points.astype(FLOAT32).reshape(-1, self.filters)))
 
     def multiply(self, panel: Dim, columns: list[Dim], tiles: tuple[Dim, Dim], first: Dim) -> None:

@@ -51,7 +51,8 @@ def _reshaped(index: Index, shape: Shape, other: Shape) -> Index:
     """Return the index of the same element under another shape."""
     result: list[Dim] = [0] * len(other)
     # Run by run, so that only axes that are split need a division.
-    for old, new in reshape_groups(shape, other) or [(range(len(shape)), range(len(other)))]:
+    whole = list(range(len(shape))), list(range(len(other)))
+    for old, new in reshape_groups(shape, other) or [whole]:
         flat = ravel([index[axis] for axis in old], [shape[axis] for axis in old])
         for axis, at in zip(new, unravel(flat, [other[axis] for axis in new]), strict=True):
             result[axis] = at
