@@ -12,13 +12,17 @@ import onnx
 
 import xnnc
 from xnnc.core.errors import Error
-from xnnc.core.report import Report
+from xnnc.core.report import PrecisionReport, Report
 from xnnc.feeds import make_feeds
 from xnnc.index_ranges import index_ranges
 from xnnc.loader import Array
 from xnnc.references import Comparison, Feeds, References
 from xnnc.relay_frontend import describe_nodes, read_model
 from xnnc.relay_frontend.model_file import name_of, names_read
+
+# Other inputs, and other kernels, round differently from those that the error was measured with.
+_LOWERING_SLACK = 3
+_LEAST_LOWERED_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,15 @@ def verify(
         report = loaded.report
         if difference := _interface_difference(proto.graph, report):
             return Verdict(False, (), difference)
+        is_seeded = feeds is None
         if feeds is None:
             feeds = make_feeds(report.inputs, input_shapes or {}, index_ranges(proto.graph))
         outputs = loaded.run(feeds)
 
     changed = _first_changed_node(proto, report)
+    lowering = report.precision if report.precision and report.precision.layers else None
+    if lowering and tolerance is None:
+        tolerance = _tolerance_for(lowering, is_seeded)
     references = References(proto, feeds, tolerance, progress)
     try:
         comparisons = tuple(references.compare(name, array) for name, array in outputs.items())
@@ -56,15 +64,43 @@ def verify(
         if changed:
             return Verdict(False, (), changed)
         raise
-    if all(comparison.agrees for comparison in comparisons):
-        return Verdict(True, comparisons, changed)
+    agrees = all(comparison.agrees for comparison in comparisons)
     if changed:
-        return Verdict(False, comparisons, changed)
+        # A tolerance wide enough for rounded weights could hide different ones.
+        return Verdict(agrees and not lowering, comparisons, changed)
+    if lowering and tolerance is not None:
+        return Verdict(agrees, comparisons, _explain_lowering(report, tolerance, is_seeded, agrees))
+    if agrees:
+        return Verdict(True, comparisons, None)
     search = _Search(proto, report, feeds, tolerance, threads, progress)
     try:
         return Verdict(False, comparisons, search.first_departure())
     except Error as error:
         return Verdict(False, comparisons, f"the search for the first wrong node failed: {error}")
+
+
+def _tolerance_for(lowering: PrecisionReport, is_seeded: bool) -> float:
+    """Hold a library of lower precision to the error that its compile measured."""
+    measured = max(lowering.worst_error, is_seeded * (lowering.seeded_error or 0))
+    return max(_LOWERING_SLACK * measured, _LEAST_LOWERED_TOLERANCE)
+
+
+def _explain_lowering(report: Report, tolerance: float, is_seeded: bool, agrees: bool) -> str:
+    """Every layer departs a little, so there is no first wrong node to search for."""
+    assert report.precision
+    precision = report.options["precision"]
+    text = (
+        f"the library has precision {precision}, whose error was {report.precision.error:.1e} "
+        f"when compiling, and it is held to {tolerance:.1e}"
+    )
+    if is_seeded and precision == "int8":
+        return f"{text}; random inputs are unlike its calibration data, so real ones tell more"
+    if agrees:
+        return text
+    worst = [repr(layer.name) for layer in report.precision.layers if layer.lowered][:3]
+    return (
+        f"{text}; its most sensitive layers are {', '.join(worst)}; calibrate on inputs like these"
+    )
 
 
 def _read_whole_model(path: Path) -> onnx.ModelProto:
