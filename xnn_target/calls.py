@@ -14,7 +14,8 @@ import numpy as np
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
 from xnnc.ir.dims import Shape
-from xnnc.ir.graph import DType, Tensor, constant, emit_many
+from xnnc.ir.dtypes import FLOAT32
+from xnnc.ir.graph import Array, DType, Tensor, constant, emit_many
 
 
 class Bounds(NamedTuple):
@@ -43,8 +44,9 @@ class UnaryParams:
 
 
 def define(function: str, inputs: Sequence[Tensor], shape: Shape, /, **parameters: Any) -> Tensor:
-    """Call a function whose one result has the type of its first input."""
-    return emit_many(function, inputs, [(shape, inputs[0].dtype)], parameters)[0]
+    """Call a function whose one result has the type of its first input, or of a float bias."""
+    dtype = FLOAT32 if inputs[-1].dtype == FLOAT32 else inputs[0].dtype
+    return emit_many(function, inputs, [(shape, dtype)], parameters)[0]
 
 
 def unary(operator: str, x: Tensor, *values: float) -> Tensor:
@@ -70,12 +72,16 @@ def broadcast_shape(a: Shape, b: Shape) -> Shape:
     return tuple(second if first == 1 else first for first, second in pairs)
 
 
-def clamp(x: Tensor, *, low: float = -math.inf, high: float = math.inf) -> Tensor:
+def bounds_of(low: float, high: float) -> Bounds:
     if math.isnan(low) or math.isnan(high):
         raise Unsupported("a bound of the clamp is NaN")
     with np.errstate(over="ignore"):
         low, high = np.array([low, high], np.float32).tolist()
-    return unary("clamp", x, min(low, high), high)
+    return Bounds(min(low, high), high)
+
+
+def clamp(x: Tensor, *, low: float = -math.inf, high: float = math.inf) -> Tensor:
+    return unary("clamp", x, *bounds_of(low, high))
 
 
 def nan_marks(x: Tensor) -> Tensor:
@@ -96,6 +102,14 @@ def fixed(values: Shape, what: str) -> tuple[int, ...]:
     if not dims.is_static(*values):
         raise Unsupported(f"{what} must be fixed, not {', '.join(map(str, values))}")
     return tuple(map(int, values))
+
+
+def require_within(what: str, ratios: Array | float, limits: tuple[float, float]) -> None:
+    """Refuse ratios of scales outside [low, high), or so near an end that float32 could be."""
+    values, (low, high) = np.ravel(ratios), limits
+    outside = values[~((values >= low * (1 + 1e-6)) & (values < high * (1 - 1e-6)))]
+    if outside.size:
+        raise Unsupported(f"{what} is {outside[0]:.3g}, outside XNNPACK's {low:.3g} to {high:g}")
 
 
 def sizes_or_zero(shape: Shape) -> Sizes:

@@ -59,6 +59,26 @@ def _constant_operands(weights: Tensor, bias: Tensor | None, window: Window) -> 
     return [constant(filters), bias_or_zeros(bias, weights)]
 
 
+def convolution_call(
+    image: Tensor,
+    filters: Tensor,
+    bias: Tensor,
+    window: Window,
+    groups: int,
+    bounds: Bounds = UNBOUNDED,
+) -> Tensor:
+    outputs, *_, depth = filters.array.shape
+    return define(
+        "convolution_2d",
+        [image, filters, bias],
+        window.result_shape(image, outputs),
+        **window.parameters,
+        groups=groups,
+        group_channels=(depth, outputs // groups),
+        bounds=bounds,
+    )
+
+
 def convolve(
     image: Tensor,
     filters: Tensor,
@@ -68,17 +88,9 @@ def convolve(
     bounds: Bounds = UNBOUNDED,
 ) -> Tensor:
     outputs, *_, depth = filters.array.shape
-    shape = window.result_shape(image, outputs)
     if depth > 1 or outputs > groups:
-        return define(
-            "convolution_2d",
-            [image, filters, bias],
-            shape,
-            **window.parameters,
-            groups=groups,
-            group_channels=(depth, outputs // groups),
-            bounds=bounds,
-        )
+        return convolution_call(image, filters, bias, window, groups, bounds)
+    shape = window.result_shape(image, outputs)
     if window == Window():  # XNNPACK's kernel for this case drops NaN.
         assert bounds == UNBOUNDED
         return binary("add", binary("multiply", image, constant(filters.array.ravel())), bias)
@@ -109,20 +121,31 @@ def _fill_depthwise_kernel(filters: Tensor, window: Window, height: Dim) -> tupl
 def _deconvolve(
     image: Tensor, filters: Tensor, bias: Tensor, window: Window, groups: int
 ) -> Tensor:
+    outputs = len(filters.array)
+    if outputs // groups >= GEMM_TILE_WIDTH:
+        return deconvolution_call(image, filters, bias, window, groups)
+    if groups > 1:
+        raise Unsupported(f"XNNPACK drops NaN with {outputs // groups} outputs in each group")
+    extra = (0, GEMM_TILE_WIDTH - outputs)
+    filters = constant(np.pad(filters.array, [extra, (0, 0), (0, 0), (0, 0)]))
+    wide = deconvolution_call(image, filters, constant(np.pad(bias.array, extra)), window, groups)
+    return strided_slice(wide, starts=(0,) * 4, steps=(1,) * 4, shape=(*wide.shape[:-1], outputs))
+
+
+def deconvolution_call(
+    image: Tensor,
+    filters: Tensor,
+    bias: Tensor,
+    window: Window,
+    groups: int,
+    bounds: Bounds = UNBOUNDED,
+) -> Tensor:
     outputs, *_, depth = filters.array.shape
     lengths = map(_spread_length, window.axes, image.shape[1:3])
-    shape = (image.shape[0], *lengths, outputs)
-    if outputs // groups < GEMM_TILE_WIDTH:
-        if groups > 1:
-            raise Unsupported(f"XNNPACK drops NaN with {outputs // groups} outputs in each group")
-        extra = (0, GEMM_TILE_WIDTH - outputs)
-        filters = constant(np.pad(filters.array, [extra, (0, 0), (0, 0), (0, 0)]))
-        wide = _deconvolve(image, filters, constant(np.pad(bias.array, extra)), window, groups)
-        return strided_slice(wide, starts=(0,) * 4, steps=(1,) * 4, shape=shape)
     return define(
         "deconvolution_2d",
         [image, filters, bias],
-        shape,
+        (image.shape[0], *lengths, outputs),
         padding=tuple(max(amount, 0) for amount in window.padding),
         adjustment=tuple(max(-axis.after, 0) for axis in window.axes),
         window=window.size,
@@ -130,7 +153,7 @@ def _deconvolve(
         dilation=window.dilations,
         groups=groups,
         group_channels=(depth, outputs // groups),
-        bounds=UNBOUNDED,
+        bounds=bounds,
     )
 
 

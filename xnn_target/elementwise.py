@@ -3,11 +3,18 @@
 import numpy as np
 
 from xnnc.core.errors import Unsupported
-from xnnc.ir.graph import Tensor, constant
-from xnnc.xnn_target.calls import binary, clamp, nan_marks, unary
+from xnnc.ir.dtypes import FLOAT16, FLOAT32
+from xnnc.ir.graph import DType, Tensor, constant
+from xnnc.xnn_target.calls import binary, clamp, convert, nan_marks, unary
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
+
+
+def cast(x: Tensor, *, dtype: DType) -> Tensor:
+    if dtype not in (FLOAT16, FLOAT32):
+        raise Unsupported(f"XNNPACK converts between float16 and float32, not to {dtype.name}")
+    return convert(x, dtype)
 
 
 def leaky_relu(x: Tensor, *, slope: float) -> Tensor:

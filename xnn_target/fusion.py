@@ -1,11 +1,13 @@
 """Simplifies a region's calls. Neighbours merge if nothing else reads the value between them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from xnnc.ir.dtypes import FLOAT16
 from xnnc.ir.graph import Graph, Node, Tensor
 from xnnc.xnn_target.calls import Bounds, Sizes, UnaryParams
+from xnnc.xnn_target.values import Coded
 
 # Gives the call that makes a tensor, if the tensor has only one reader.
 PrivateProducer = Callable[[Tensor], Node | None]
@@ -14,10 +16,30 @@ Edits = dict[Node, Node | None]
 
 
 def simplify(graph: Graph) -> Graph:
-    graph = _without_unread_calls(graph)
+    graph = _without_unread_calls(_without_repeated_conversions(graph))
     for fusion in (_fuse_clamp, _fuse_transpose):
         graph = _apply(fusion, graph)
     return graph
+
+
+def _is_conversion(call: Node) -> bool:
+    return call.attrs.get("type") == "xnn_unary_convert"
+
+
+def _without_repeated_conversions(graph: Graph) -> Graph:
+    """Round or widen a tensor once, however many products read it."""
+    first: dict[Hashable, Tensor] = {}
+    same: dict[Tensor, Tensor] = {}
+    calls = []
+    for call in graph.nodes:
+        inputs = tuple(same.get(tensor, tensor) for tensor in call.inputs)
+        calls.append(replace(call, inputs=inputs))
+        if _is_conversion(call):
+            coding = call.output.coding if isinstance(call.output, Coded) else None
+            if coding or inputs[0].dtype == FLOAT16:
+                key = (inputs[0], coding.after_rank if coding else call.output.dtype)
+                same[call.output] = first.setdefault(key, call.output)
+    return Graph(graph.inputs, calls, graph.outputs)
 
 
 def _without_unread_calls(graph: Graph) -> Graph:

@@ -4,6 +4,7 @@ import numpy as np
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir.graph import DType, Tensor, constant
+from xnnc.ir.ops.quantized import QuantizedWeights
 from xnnc.xnn_target.calls import UNBOUNDED, binary, broadcast_shape, define, fixed, reshape
 
 # With fewer output channels than the widest GEMM tile (AVX-512's), fully connected layers and
@@ -19,6 +20,8 @@ def bias_or_zeros(bias: Tensor | None, weights: Tensor) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    if QuantizedWeights.of(b):
+        raise Unsupported("XNNPACK would expand the integer weights on every run")
     shape = (*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     packable = b.is_constant and (bias is None or bias.is_constant)
     if packable and b.rank == 2 and b.shape[1] >= GEMM_TILE_WIDTH:

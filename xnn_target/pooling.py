@@ -15,6 +15,7 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT32
 from xnnc.ir.graph import Tensor, constant, emit_many
 from xnnc.ir.ops.nn import Pads
+from xnnc.ir.ops.quantized import BYTES
 from xnnc.xnn_target.calls import (
     UNBOUNDED,
     Bounds,
@@ -50,6 +51,10 @@ def pool(
     pads: Pads,
 ) -> Tensor:
     plane = Window.of(tuple(window), strides, dilations, pads)
+    if x.dtype in BYTES:
+        if kind != "max":
+            raise Unsupported(f"XNNPACK has no {kind} pooling of plain integers")
+        return on_image(x, partial(_maxima, window=plane, lowest=np.iinfo(x.dtype).min))
     if kind == "max":
         return on_image(x, partial(_max_pool, window=plane, is_bounded=_is_bounded(x)))
     if tuple(window) == x.shape[1:-1] and not any(plane.padding):

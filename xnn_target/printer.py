@@ -1,23 +1,23 @@
 """Prints a region as a C function that defines it with XNNPACK's subgraph API."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from xnnc.core.c_text import c_float, c_string
 from xnnc.ir import dims
 from xnnc.ir.dtypes import FLOAT16, FLOAT32, INT32
 from xnnc.ir.graph import Graph, Node, SourceNode, Tensor
+from xnnc.ir.ops.quantized import Grid
 from xnnc.ir.weights import Weights
 from xnnc.xnn_target.calls import Sizes, UnaryParams, sizes_or_zero
 from xnnc.xnn_target.fusion import simplify
 from xnnc.xnn_target.rules import plan
+from xnnc.xnn_target.values import Coded, Coding, assign_grids
 
-_DATATYPES = {
-    FLOAT32: "xnn_datatype_fp32",
-    FLOAT16: "xnn_datatype_fp16",
-    INT32: "xnn_datatype_int32",
-}
+_DATATYPES = {FLOAT32: "fp32", FLOAT16: "fp16", INT32: "int32"}
 _LINE_LENGTH = 100
 _UNBREAKABLE_SPACE = "\0"
 
@@ -27,8 +27,9 @@ def emit_region(name: str, region: Graph, weights: Weights, sources: Sequence[So
 
     External ids number the region's inputs, and then its outputs.
     """
-    graph = simplify(Graph(region.inputs, _calls_of(region), region.outputs))
-    printer = _Printer(graph, weights)
+    graph, grids = assign_grids(Graph(region.inputs, _calls_of(region), region.outputs))
+    graph = simplify(graph)
+    printer = _Printer(graph, grids, weights)
     for tensor in graph.inputs:
         printer.value(tensor)
     label = ""
@@ -98,10 +99,10 @@ def _join(items: Iterable[str]) -> str:
 class _Printer:
     """Collects statements, and defines each value just before its first use."""
 
-    def __init__(self, graph: Graph, weights: Weights) -> None:
+    def __init__(self, graph: Graph, grids: Mapping[Tensor, Grid], weights: Weights) -> None:
         self.lines: list[str] = []
         self.ids: dict[Tensor, str] = {}
-        self._weights = weights
+        self._grids, self._weights = grids, weights
         self._external = {tensor: i for i, tensor in enumerate((*graph.inputs, *graph.outputs))}
         persistent = _broadcast_at_run_time(graph) | _unread(graph)
         self._flags = {
@@ -116,17 +117,32 @@ class _Printer:
             self.ids[tensor] = f"value[{len(self.ids)}]"
             # A dynamic dimension is 1 until the first run reshapes the subgraph.
             shape = Sizes(tuple(dim or 1 for dim in sizes_or_zero(tensor.shape).items))
+            coding = self._coding(tensor)
+            data = self._weights.add(tensor.array) if tensor.is_constant else None
             self._define(
-                "tensor_value",
-                _DATATYPES[tensor.dtype],
+                coding.function,
+                f"xnn_datatype_{coding.datatype}",
+                *map(self._stored, coding.before_rank),
                 tensor.rank,
+                *coding.after_rank,
                 shape,
-                self._weights.add(tensor.array) if tensor.is_constant else None,
+                *([] if coding.is_dynamic else [data]),
                 self._external.get(tensor, "XNN_INVALID_VALUE_ID"),
                 self._flags.get(tensor, 0),
                 f"&{self.ids[tensor]}",
             )
         return self.ids[tensor]
+
+    def _coding(self, tensor: Tensor) -> Coding:
+        if isinstance(tensor, Coded) and tensor.coding:
+            return tensor.coding
+        if tensor in self._grids:
+            return Coding.per_tensor(self._grids[tensor])
+        return Coding("tensor_value", _DATATYPES[tensor.dtype])
+
+    def _stored(self, argument: Any) -> Any:
+        is_array = isinstance(argument, np.ndarray)
+        return f"(const void*)({self._weights.add(argument)})" if is_array else argument
 
     def call(self, call: Node) -> None:
         parameters = dict(call.attrs)

@@ -11,45 +11,64 @@ from functools import partial
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Sym
-from xnnc.ir.dtypes import FLOAT32
-from xnnc.ir.graph import DType, Node, Tensor, as_tuple, origin, tracing
-from xnnc.xnn_target import calls, convolution, elementwise, matrix, movement, pooling, reduction
+from xnnc.ir.dtypes import FLOAT16, FLOAT32
+from xnnc.ir.graph import DType, Node, Tensor, as_tuple, constant, origin, tracing
+from xnnc.ir.ops.quantized import BYTES, QuantizedWeights
+from xnnc.xnn_target import (
+    calls,
+    convolution,
+    elementwise,
+    integer_products,
+    matrix,
+    movement,
+    pooling,
+    quantized,
+    reduction,
+)
 
 MAX_RANK = 6
 _LARGEST_PARAMETER = 2**31 - 1
+
+_SINGLE = frozenset([FLOAT32])
+# float16 is computed as such only where one rounding gives the result. XNNPACK's other float16
+# kernels keep sums or intermediate values in 16 bits on some CPUs, so those rules get float32.
+_FLOATS = _SINGLE | {FLOAT16}
+_MOVABLE = _FLOATS | BYTES
 
 
 @dataclass(frozen=True)
 class Rule:
     """How XNNPACK computes one operator."""
 
-    lower: Callable[..., Tensor | Sequence[Tensor]]
-    dtypes: frozenset[DType] = frozenset([FLOAT32])  # Of the first operand.
+    lower: Callable[..., Tensor | Sequence[Tensor] | None]
+    dtypes: frozenset[DType] = _SINGLE  # Of the first operand.
     # Set if an empty input that has a result with elements is impossible, or is handled.
     allows_empty_input: bool = False
+    # Set if `lower` takes the node itself. It may return None, to have the body traced instead.
+    reads_body: bool = False
 
 
-def _unary(operator: str) -> Rule:
-    return Rule(partial(calls.unary, operator))
+def _unary(operator: str, dtypes: frozenset[DType] = _SINGLE) -> Rule:
+    return Rule(partial(calls.unary, operator), dtypes)
 
 
-def _binary(operator: str) -> Rule:
-    return Rule(partial(calls.binary, operator))
+def _binary(operator: str, dtypes: frozenset[DType] = _SINGLE) -> Rule:
+    return Rule(partial(calls.binary, operator), dtypes)
 
 
 RULES = {
-    "abs": _unary("abs"),
-    "ceil": _unary("ceiling"),
+    "abs": _unary("abs", _FLOATS),
+    "ceil": _unary("ceiling", _FLOATS),
     "cos": _unary("cosine"),
     "exp": _unary("exp"),
-    "floor": _unary("floor"),
+    "floor": _unary("floor", _FLOATS),
     "gelu": _unary("gelu"),
     "hardswish": _unary("hardswish"),
-    "negate": _unary("negate"),
-    "round": _unary("bankers_rounding"),
+    "negate": _unary("negate", _FLOATS),
+    "round": _unary("bankers_rounding", _FLOATS),
     "sigmoid": _unary("sigmoid"),
     "sin": _unary("sine"),
-    "square": _unary("square"),
+    "square": _unary("square", _FLOATS),
     "tanh": _unary("tanh"),
     "clamp": Rule(calls.clamp),
     "elu": Rule(elementwise.elu),
@@ -59,46 +78,46 @@ RULES = {
     "sign": Rule(elementwise.sign),
     "silu": Rule(elementwise.silu),
     "sqrt": Rule(elementwise.sqrt),
-    "add": _binary("add"),
-    "divide": _binary("divide"),
-    "multiply": _binary("multiply"),
+    "add": _binary("add", _FLOATS),
+    "divide": _binary("divide", _FLOATS),
+    "multiply": _binary("multiply", _FLOATS),
     "power": _binary("pow"),
     "prelu": _binary("prelu"),
     "squared_difference": _binary("squared_difference"),
-    "subtract": _binary("subtract"),
+    "subtract": _binary("subtract", _FLOATS),
     "fmod": Rule(elementwise.fmod),
     "maximum": Rule(partial(elementwise.extreme, "maximum")),
     "minimum": Rule(partial(elementwise.extreme, "minimum")),
-    "reshape": Rule(calls.reshape, allows_empty_input=True),
-    "transpose": Rule(movement.transpose),
-    "slice": Rule(movement.strided_slice, allows_empty_input=True),
-    "concat": Rule(movement.concat, allows_empty_input=True),
-    "pad": Rule(movement.pad),
-    "depth_to_space": Rule(movement.depth_to_space, allows_empty_input=True),
-    "space_to_depth": Rule(movement.space_to_depth, allows_empty_input=True),
+    "reshape": Rule(calls.reshape, _MOVABLE, allows_empty_input=True),
+    "transpose": Rule(movement.transpose, _MOVABLE),
+    "slice": Rule(movement.strided_slice, _MOVABLE, allows_empty_input=True),
+    "concat": Rule(movement.concat, _MOVABLE, allows_empty_input=True),
+    "pad": Rule(movement.pad, _MOVABLE),
+    "depth_to_space": Rule(movement.depth_to_space, _MOVABLE, allows_empty_input=True),
+    "space_to_depth": Rule(movement.space_to_depth, _MOVABLE, allows_empty_input=True),
     "reduce": Rule(reduction.reduce),
     "softmax": Rule(reduction.softmax),
     "matmul": Rule(matrix.matmul),
     "attention": Rule(matrix.attention),
     "conv": Rule(convolution.conv, allows_empty_input=True),
     "conv_transpose": Rule(convolution.conv_transpose),
-    "pool": Rule(pooling.pool, allows_empty_input=True),
+    "pool": Rule(pooling.pool, _SINGLE | BYTES, allows_empty_input=True),
     "argmax_pool": Rule(pooling.argmax_pool),
     "unpool": Rule(pooling.unpool),
     "resize_bilinear": Rule(pooling.resize_bilinear, allows_empty_input=True),
+    "cast": Rule(elementwise.cast, _FLOATS),
+    "quantize": Rule(quantized.quantize),
+    "dequantize": Rule(quantized.dequantize, BYTES),
+    "quantized": Rule(quantized.quantized, BYTES, reads_body=True),
+    "hybrid": Rule(integer_products.hybrid, reads_body=True),
 }
 
 
 def plan(node: Node) -> list[Node] | str:
     """Return the calls that compute the outputs of `node`, or why there are none."""
-    rule = RULES.get(node.op)
-    if rule is None:
-        return f"XNNPACK has no {node.op} operator"
-    attrs = {name: value for name, value in node.attrs.items() if name != "body"}
     try:
-        _check_operands(node, rule)
         with tracing() as traced, origin(node.sources):
-            results = as_tuple(rule.lower(*node.inputs, **attrs))
+            results = _lower(node)
         for call in traced:
             _check_call(call)
     except Unsupported as reason:
@@ -114,6 +133,39 @@ def plan(node: Node) -> list[Node] | str:
         )
         for call in traced
     ]
+
+
+def _lower(node: Node) -> tuple[Tensor, ...]:
+    """Trace the calls of `node`."""
+    rule = RULES.get(node.op)
+    if rule is None:
+        raise Unsupported(f"XNNPACK has no {node.op} operator")
+    if node.inputs[0].dtype == FLOAT16 and FLOAT16 not in rule.dtypes and FLOAT32 in rule.dtypes:
+        results = _lower(replace(node, inputs=tuple(map(_widened, node.inputs))))
+        return tuple(calls.convert(y, FLOAT16) if y.dtype == FLOAT32 else y for y in results)
+    _check_operands(node, rule)
+    if not rule.reads_body:
+        attrs = {name: value for name, value in node.attrs.items() if name != "body"}
+        return as_tuple(rule.lower(*node.inputs, **attrs))
+    return as_tuple(rule.lower(node)) or _lower_body(node)
+
+
+def _widened(x: Tensor) -> Tensor:
+    if x.dtype != FLOAT16:
+        return x
+    return constant(x.array, FLOAT32) if x.is_constant else calls.convert(x, FLOAT32)
+
+
+def _lower_body(node: Node) -> tuple[Tensor, ...]:
+    body = node.attrs["body"]
+    values = dict(zip(body.inputs, node.inputs, strict=True))
+    for member in body.nodes:
+        if weights := QuantizedWeights.of(member.output):
+            values[member.output] = constant(weights.real())
+        else:
+            inputs = tuple(values.get(tensor, tensor) for tensor in member.inputs)
+            (values[member.output],) = _lower(replace(member, inputs=inputs))
+    return tuple(values[tensor] for tensor in body.outputs)
 
 
 def refusal(node: Node) -> str | None:
@@ -150,7 +202,9 @@ def _check_operands(node: Node, rule: Rule) -> None:
     for tensor in (*node.inputs, *node.outputs):
         if tensor.size == 0:
             raise Unsupported(f"{tensor} is empty")
-    if rule.allows_empty_input:
+    # A composite's core operator decides for it.
+    core = node.attrs["body"].nodes[-1].op if node.op == "hybrid" else node.attrs.get("core", "")
+    if RULES.get(core, rule).allows_empty_input:
         return
     size = node.outputs[0].size
     for dim in (dim for tensor in node.inputs for dim in tensor.shape):

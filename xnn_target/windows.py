@@ -7,6 +7,7 @@ from typing import Self
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
+from xnnc.ir.dtypes import FLOATS
 from xnnc.ir.graph import Tensor
 from xnnc.ir.ops.nn import Pads
 from xnnc.xnn_target.calls import Sizes, define, fixed, reshape
@@ -112,6 +113,8 @@ def on_image(x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     if dims.is_static(batch) or dims.is_static(width):
         result = function(reshape(x, shape=row))
         return reshape(result, shape=(batch, *result.shape[2:]))
+    if x.dtype not in FLOATS:
+        raise Unsupported(f"XNNPACK cannot make an image of {x}, which has two dynamic axes")
     # A reshape infers only one dimension, and a sum is the only other way to drop an axis.
     result = function(define("static_expand_dims", [x], row, num_axes=1, axes=Sizes((1,))))
     return reduce(result, kind="sum", axes=(1,), keep_dims=False)
