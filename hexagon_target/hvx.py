@@ -52,8 +52,8 @@ def widen(x: Value) -> list[Value]:
 
 def transpose_bytes(rows: Sequence[Value]) -> list[Value]:
     """Make each word one byte from each of four rows. The result is interleaved, as by `widen`."""
-    low, high = pair("vshuffoeb", rows[1], rows[0]), pair("vshuffoeb", rows[3], rows[2])
-    (first, third), (second, fourth) = (pair("vshuffoeh", high[i], low[i]) for i in (0, 1))
+    low, high = pair("vshufoeb", rows[1], rows[0]), pair("vshufoeb", rows[3], rows[2])
+    (first, third), (second, fourth) = (pair("vshufoeh", high[i], low[i]) for i in (0, 1))
     return [first, second, third, fourth]
 
 

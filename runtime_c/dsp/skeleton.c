@@ -19,8 +19,8 @@ static struct {
 
 /* Only the emulator has this register, and the host asks for counts of no other DSP. */
 static uint32_t packets_so_far(void) {
-  uint32_t packets;
-  __asm__ volatile("%0 = c20" : "=r"(packets) : : "memory");
+  register uint32_t packets __asm__("r0");
+  __asm__ volatile(".word 0x6a14c000" : "=r"(packets) : : "memory"); /* r0 = c20, which LLVM cannot spell. */
   return packets;
 }
 
