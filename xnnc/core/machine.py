@@ -18,7 +18,7 @@ class Machine:
     vector_registers: int
     features: tuple[str, ...] = ()  # As cpuinfo spells them; a library checks them when created.
     llvm_features: tuple[str, ...] = ()  # Beyond those of `llvm_cpu`.
-    multiplies_bytes: bool = False  # Whether it is likely to have 8-bit dot products (VNNI).
+    multiplies_bytes: bool = False  # Whether it is likely to have 8-bit dot products (VNNI, SDOT).
     system: str = "linux-gnu"
     index_type: str = "int64"
 
@@ -40,6 +40,7 @@ MACHINES = {
         Machine("x86-64-v3", "x86_64", "x86-64-v3", 32, 16, _V3),
         Machine("x86-64-v3-vnni", "x86_64", "x86-64-v3", 32, 16, _VNNI, multiplies_bytes=True),
         Machine("x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, _WIDE, multiplies_bytes=True),
+        Machine("aarch64", "aarch64", "generic", 16, 32, (), ("+neon",), multiplies_bytes=True),
     )
 }
 

@@ -11,6 +11,8 @@ import platformdirs
 
 from xnnc.core.errors import Error
 
+PREBUILT_FOLDER = Path(__file__).with_name("prebuilt")  # The entries that a wheel brings.
+
 
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("xnnc").absolute()
@@ -18,7 +20,8 @@ def cache_folder() -> Path:
 
 def entry_path(name: str, *recipe: object) -> Path:
     """Return where the entry made from `recipe` is, or will be."""
-    return cache_folder() / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}"
+    name = f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}"
+    return (PREBUILT_FOLDER if (PREBUILT_FOLDER / name).is_dir() else cache_folder()) / name
 
 
 def ensure_entry(
