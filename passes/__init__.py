@@ -43,14 +43,18 @@ def optimize(
 
     A composite is inlined unless a target takes it whole, or `fallback_takes` it.
     """
+    remaining = list(targets)
 
     def is_taken(node: Node) -> bool:
-        return fallback_takes(node) or any(not target.refusal(node) for target in targets)
+        return fallback_takes(node) or any(not target.refusal(node) for target in remaining)
 
     model = from_relax(module)
     graph = inline_composites(form_quantized(simplify(model.graph)), is_taken)
     graph = rewrite(graph, transpose_to_reshape, *FOLD_INTO_WEIGHTS)
     graph = hoist_checks(materialize_dims(graph))
-    for target in targets:
+    while remaining:
+        target = remaining.pop(0)
         graph = partition(graph, target)
+        if target.declined:  # What it gave back may be a composite that no other takes whole.
+            graph = inline_composites(graph, is_taken)
     return to_relax(replace(model, graph=graph))

@@ -182,7 +182,8 @@ def _unpack(packed: Tensor, bits: int, what: str) -> Array:
     """Split each byte along the last axis into fields of `bits`, the lowest first."""
     ops.require_dtype(what, frozenset([UINT8]), packed)
     one_of("bits", bits, 2, 4, 8)
-    fields = known(packed, what)[..., None] >> np.arange(0, 8, bits, dtype=UINT8) & (2**bits - 1)
+    shifts = np.arange(0, 8, bits, dtype=UINT8)
+    fields: Array = (known(packed, what)[..., None] >> shifts) & (2**bits - 1)
     return fields.reshape(*packed.shape[:-1], -1).astype(UINT8 if bits == 8 else UINT4)
 
 
