@@ -1,0 +1,47 @@
+"""Finds what a report needs to draw a model: the edges of its graph, and its arena's blocks."""
+
+from xnnc.core.report import BlockReport
+from xnnc.ir.graph import Graph, Tensor
+from xnnc.passes.memory import MemoryPlan
+from xnnc.passes.rewrite import CONTROL_FLOW
+
+_STEPS = ("kernel", "region")
+
+
+def source_edges(graph: Graph) -> tuple[tuple[int, int], ...]:
+    """Return each pair of source nodes of an imported graph where the second reads the first."""
+    writers = {tensor: node.sources for node in graph.nodes for tensor in node.outputs}
+    edges = {
+        (writer, reader)
+        for node in graph.nodes
+        for tensor in node.reads
+        for writer in writers.get(tensor, ())
+        for reader in node.sources
+        if writer != reader
+    }
+    return tuple(sorted(edges))
+
+
+def arena_blocks(graph: Graph, plan: MemoryPlan) -> tuple[BlockReport, ...]:
+    """Return each tensor in the arena of a lowered graph, with the steps that it lives through."""
+    spans: dict[Tensor, tuple[int, int]] = {}
+
+    def visit(graph: Graph, step: int) -> int:
+        for node in graph.nodes:
+            first = step
+            for body in node.bodies if node.op in CONTROL_FLOW else ():
+                step = visit(body, step)
+            step += node.op in _STEPS
+            if node.op != "reshape":
+                for tensor in map(plan.owner, (*node.reads, *node.outputs)):
+                    spans[tensor] = (spans.get(tensor, (first,))[0], max(first, step - 1))
+        for tensor in spans.keys() & map(plan.owner, graph.outputs):
+            spans[tensor] = (spans[tensor][0], max(spans[tensor][1], step - 1))
+        return step
+
+    visit(graph, 0)
+    return tuple(
+        BlockReport(place.at, int(tensor.nbytes), *span)
+        for tensor, span in spans.items()
+        if (place := plan.places.get(tensor)) and place.kind == "arena"
+    )

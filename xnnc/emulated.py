@@ -1,0 +1,64 @@
+"""Runs a library for another architecture under qemu, to check its answers but not its speed."""
+
+import io
+import math
+import os
+import platform
+import subprocess
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xnnc.core.errors import Error
+from xnnc.library_file import LibraryFile, open_library, read_library
+from xnnc.loader import Array, Model, load
+
+_LENGTH = np.dtype(np.int64)
+
+
+def load_or_emulate(
+    path: str | os.PathLike[str], threads: int | None, progress: Callable[[str], None]
+) -> Model:
+    """Load a library as `xnnc.load` does. A foreign one is emulated, and `progress` is told."""
+    with open_library(path) as file:
+        contents = read_library(file)
+    if contents.arch == platform.machine():
+        return load(path, threads)
+    return EmulatedModel(Path(path), contents, threads, progress)
+
+
+class EmulatedModel(Model):
+    """Only runs and closes. Each run is a process of its own; QEMU_CPU names its CPU."""
+
+    def __init__(
+        self, path: Path, file: LibraryFile, threads: int | None, progress: Callable[[str], None]
+    ) -> None:
+        from xnnc.toolchain.guest import runner_command  # Native libraries need no toolchain.
+
+        self._describe(path, file.report, threads)
+        self._command = [*runner_command(file.arch, progress), self.path, str(threads or 0)]
+        progress(f"the library is for {file.arch}, so it runs on an emulator, qemu-{file.arch}")
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        request = io.BytesIO()
+        for info, array in zip(self.inputs, self._gather(inputs), strict=True):
+            if array.ndim != len(info.shape):
+                raise Error(f"input {info.name!r} has rank {array.ndim}, not {len(info.shape)}")
+            request.writelines([np.array(array.shape, _LENGTH).tobytes(), array.tobytes()])
+        process = subprocess.run(
+            self._command, input=request.getvalue(), capture_output=True, check=False
+        )
+        if process.returncode:
+            reason = process.stderr.decode(errors="replace").strip()
+            raise Error(f"under qemu: {reason or f'exit status {process.returncode}'}")
+        reply, outputs = io.BytesIO(process.stdout), {}
+        for info, dtype in zip(self.outputs, self._output_dtypes, strict=True):
+            shape = np.frombuffer(reply.read(len(info.shape) * _LENGTH.itemsize), _LENGTH).tolist()
+            elements = bytearray(reply.read(math.prod(shape) * dtype.itemsize))
+            outputs[info.name] = np.frombuffer(elements, dtype).reshape(shape)
+        return outputs
+
+    def close(self) -> None:
+        """Nothing is held between runs."""

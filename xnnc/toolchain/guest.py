@@ -1,0 +1,50 @@
+"""What qemu needs to run a library of another architecture: a C library, and a program."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from xnnc.toolchain.cache import ensure_entry, entry_path
+from xnnc.toolchain.debian import unpack_packages
+from xnnc.toolchain.link import RUNTIME_FOLDER
+from xnnc.toolchain.qemu import ensure_qemu
+from xnnc.toolchain.tools import ZIG, run_tool, zig_target, zig_version
+
+_DEBIAN_NAMES = {"aarch64": "arm64", "x86_64": "amd64"}
+_RUNNER = RUNTIME_FOLDER / "runner" / "runner.c"
+
+
+def runner_command(arch: str, progress: Callable[[str], None]) -> list[str | Path]:
+    """Return the start of a command that runs runner.c."""
+    return [*qemu_command(arch, progress), _build_runner(arch, progress)]
+
+
+def qemu_command(arch: str, progress: Callable[[str], None]) -> list[str | Path]:
+    """Return the start of a command that runs a program for `arch`."""
+    return [ensure_qemu(progress, arch), "-L", _ensure_libc(arch, progress)]
+
+
+def _ensure_libc(arch: str, progress: Callable[[str], None]) -> Path:
+    """Return where the distribution has put the C library, or else where xnnc has."""
+    installed = Path(f"/usr/{arch}-linux-gnu")
+    if (installed / "lib" / "libc.so.6").exists():
+        return installed
+    package = f"libc6-{_DEBIAN_NAMES[arch]}-cross"
+
+    def fill(result: Path, scratch: Path) -> None:
+        progress(f"getting the C library for {arch} from Debian's package")
+        (root,) = unpack_packages([package], scratch)
+        shutil.copytree(root / installed.relative_to("/"), result, dirs_exist_ok=True)
+
+    return ensure_entry(entry_path(f"libc-{arch}", package), fill, progress)
+
+
+def _build_runner(arch: str, progress: Callable[[str], None]) -> Path:
+    def fill(result: Path, scratch: Path) -> None:
+        progress(f"compiling a program that runs libraries for {arch}")
+        command = [str(ZIG), "cc", "-target", zig_target(arch), "-O2", "-s", str(_RUNNER)]
+        run_tool("compile the runner", [*command, "-o", result / "runner"], scratch)
+
+    sources = (_RUNNER.read_bytes(), (RUNTIME_FOLDER / "xnnc.h").read_bytes())
+    entry = entry_path(f"runner-{arch}", sources, zig_target(arch), zig_version())
+    return ensure_entry(entry, fill, progress) / "runner"
