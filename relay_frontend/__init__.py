@@ -1,7 +1,8 @@
 """Reads a model file into the operators of `xnnc.ir`."""
 
+from xnnc.relay_frontend.formats import Source, format_of, import_model
 from xnnc.relay_frontend.importer import import_onnx
 from xnnc.relay_frontend.model_file import read_model
 from xnnc.relay_frontend.sources import describe_nodes
 
-__all__ = ["describe_nodes", "import_onnx", "read_model"]
+__all__ = ["Source", "describe_nodes", "format_of", "import_model", "import_onnx", "read_model"]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from xnnc.core.errors import Error
 from xnnc.core.report import Report, TensorInfo
+from xnnc.core.tvm_import import import_tvm_alone
 from xnnc.loader import Model, load
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ __all__ = ["Error", "Model", "Report", "TensorInfo", "compile", "load", "onnx_ba
 
 def __getattr__(name: str) -> object:
     """Import TVM and onnx on first use, so that a program that only runs models never does."""
+    if name in ("compile", "onnx_backend"):
+        import_tvm_alone()
     if name == "compile":
         return importlib.import_module("xnnc.compiler").compile
     if name == "onnx_backend":

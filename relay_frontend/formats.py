@@ -1,0 +1,84 @@
+"""Tells the model formats apart, and hands each to its importer."""
+
+import importlib.util
+import os
+import sys
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import onnx
+
+from xnnc.core.errors import Error
+from xnnc.core.options import Options
+from xnnc.ir.graph import Model
+from xnnc.relay_frontend.importer import import_onnx
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+Source: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ExportedProgram"
+Format: TypeAlias = Literal["onnx", "tflite", "torch"]
+
+# Each format's extra has its name, and installs these.
+_PACKAGES = {"onnx": (), "tflite": ("ai_edge_litert",), "torch": ("torch", "onnxscript")}
+# How torch.save began a file before it wrote zip archives, after the pickle's protocol number.
+_OLD_CHECKPOINT = bytes.fromhex("8a0a6cfc9c46f9206aa85019")
+_EXPORT = "torch.export.export(model.eval(), example_inputs)"
+
+
+def import_model(model: Source, options: Options) -> Model:
+    """Return the graph of a model, or raise an `Error` that lists everything in the way."""
+    match format_of(model), model:
+        case "tflite", str() | os.PathLike() as path:
+            from xnnc.relay_frontend.tflite import import_tflite
+
+            return import_tflite(Path(path), options)
+        case "torch", _:
+            from xnnc.relay_frontend.pytorch import import_torch
+
+            return import_torch(model, options)
+    return import_onnx(model, options)  # type: ignore[arg-type]
+
+
+def format_of(model: Source) -> Format:
+    """Return a model's format, having checked that the packages which read it are installed."""
+    found = _of_file(Path(model)) if isinstance(model, str | os.PathLike) else _of_object(model)
+    if not all(map(importlib.util.find_spec, _PACKAGES[found])):
+        raise Error(f"this model needs the {found} extra: pip install 'xnnc[{found}]'")
+    return found
+
+
+def _of_object(model: object) -> Format:
+    if isinstance(model, onnx.ModelProto):
+        return "onnx"
+    torch = sys.modules.get("torch")  # If nobody imported it, this is not one of its objects.
+    if torch and isinstance(model, torch.export.ExportedProgram):
+        return "torch"
+    if torch and isinstance(model, torch.nn.Module):
+        raise Error(f"a PyTorch module must be exported first: xnnc.compile({_EXPORT}, ...)")
+    kinds = "a path, a ModelProto or an ExportedProgram"
+    raise Error(f"the model must be {kinds}, not {type(model).__name__}")
+
+
+def _of_file(path: Path) -> Format:
+    """Go by the contents. The ONNX reader explains a file that is unreadable or of no format."""
+    start, members = b"", set()
+    with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        if path.is_file():  # Looking into a pipe would consume it.
+            with path.open("rb") as file:
+                start = file.read(32)
+        if start.startswith(b"PK"):
+            with zipfile.ZipFile(path) as archive:
+                members = {name.partition("/")[2] for name in archive.namelist()}
+    if start.startswith(b"TFL3", 4):
+        return "tflite"
+    if "data.pkl" in members or (start.startswith(b"\x80") and _OLD_CHECKPOINT in start):
+        raise Error(
+            f"{path}: it is a pickled PyTorch checkpoint, which could run any code if it were "
+            "loaded. Export the model, and compile model.pt2:\n"
+            f'  torch.export.save({_EXPORT}, "model.pt2")'
+        )
+    is_archive = "archive_format" in members or (start.startswith(b"PK") and path.suffix == ".pt2")
+    return "torch" if is_archive else "onnx"

@@ -1,0 +1,223 @@
+"""Products, windows and other operators on channels-last images."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ai_edge_litert.schema_py_generated import Padding
+
+from xnnc.ir import dims, ops
+from xnnc.ir.dims import Dim
+from xnnc.ir.dtypes import FLOAT32, INT64
+from xnnc.ir.graph import Tensor
+from xnnc.ir.ops import image
+from xnnc.relay_frontend.arguments import Converter, choose, dims_of, number, one_of
+from xnnc.relay_frontend.converters.indexing import gather
+from xnnc.relay_frontend.converters.reduction import log_softmax
+from xnnc.relay_frontend.converters.windows import Window
+from xnnc.relay_frontend.tflite.rows import Product, Row
+
+_AUTO_PADS = {Padding.SAME: "SAME_UPPER", Padding.VALID: "VALID"}
+_SMALLEST_NORM = 1e-6
+
+
+def _window(
+    lengths: Sequence[Dim],
+    sizes: Sequence[Dim],
+    padding: int,
+    strides: Sequence[int],
+    dilations: Sequence[int] | None = None,
+) -> Window:
+    auto_pad = choose("padding", padding, _AUTO_PADS)
+    return Window.of(tuple(lengths), sizes, strides, dilations, auto_pad=auto_pad)
+
+
+def conv_2d(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    quantized_bias_type: int = 0,  # Sums here never overflow the type that it names.
+    hybrid: bool = False,
+) -> Tensor:
+    strides, dilations = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
+    window = _window(x.shape[1:-1], weights.shape[1:-1], padding, strides, dilations)
+    if hybrid:
+        x = ops.dequantize(*ops.dynamic_quantize(x, axes=(1, 2, 3)))
+    groups = int(x.shape[-1] // weights.shape[-1]) if dims.is_static(x.shape[-1]) else 1
+    return ops.conv(x, weights, bias, groups=groups, **window.attrs)
+
+
+def depthwise_conv_2d(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    depth_multiplier: int,  # The kernel goes by the shapes, and so do we.
+) -> Tensor:
+    """A hybrid one keeps its input in float: rounding it would cost more than it saves."""
+    strides, dilations = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
+    window = _window(x.shape[1:-1], weights.shape[1:-1], padding, strides, dilations)
+    filters = ops.transpose(weights, (3, 1, 2, 0))
+    return ops.conv(x, filters, bias, groups=int(x.shape[-1]), **window.attrs)
+
+
+def _spread(
+    x: Tensor, weights: Tensor, bias: Tensor | None, lengths: Sequence[Dim], window: Window
+) -> Tensor:
+    """Transpose a convolution whose input has these `lengths` and this `window`."""
+    axes = zip(x.shape[1:3], lengths, window.sizes, window.strides, window.pads, strict=True)
+    crops = tuple(
+        (before, (count - 1) * stride + size - before - length)
+        for count, length, size, stride, (before, _) in axes
+    )
+    return ops.conv_transpose(x, weights, bias, groups=1, **replace(window, pads=crops).attrs)
+
+
+def transpose_conv(
+    shape: Tensor,
+    weights: Tensor,
+    x: Tensor,
+    bias: Tensor | None = None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    quantized_bias_type: int,
+) -> Tensor:
+    lengths = dims_of(shape)[1:3]
+    window = _window(lengths, weights.shape[1:3], padding, (stride_h, stride_w))
+    return _spread(x, weights, bias, lengths, window)
+
+
+def transpose_conv_bias(
+    x: Tensor, weights: Tensor, bias: Tensor, *, custom_options: bytes
+) -> Tensor:
+    """MediaPipe's operator. Its options are a C struct, in which 1 is SAME and 2 is VALID."""
+    code, stride_w, stride_h = struct.unpack("<3i", custom_options)
+    padding = choose("padding", code, {1: Padding.SAME, 2: Padding.VALID})
+    sizes, strides = weights.shape[1:3], (stride_h, stride_w)
+    lengths = [
+        count * stride if padding == Padding.SAME else (count - 1) * stride + size
+        for count, size, stride in zip(x.shape[1:3], sizes, strides, strict=True)
+    ]
+    return _spread(x, weights, bias, lengths, _window(lengths, sizes, padding, strides))
+
+
+def fully_connected(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    keep_num_dims: bool = False,
+    asymmetric_quantize_inputs: bool = False,  # Always so here, which only rounds less.
+    quantized_bias_type: int = 0,
+    hybrid: bool,
+) -> Tensor:
+    rows = x if keep_num_dims and x.rank > 1 else ops.reshape(x, (-1, weights.shape[-1]))
+    rows = ops.quantize_rows(rows) if hybrid else rows
+    result = ops.matmul(rows, ops.transpose(weights, (1, 0)), bias)
+    return ops.view(result, (*x.shape[:-1], weights.shape[0])) if keep_num_dims else result
+
+
+def batch_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    hybrid: bool,
+) -> Tensor:
+    a, b = (ops.move_axis(x, -1, -2) if adjoint else x for x, adjoint in ((a, adj_x), (b, adj_y)))
+    return ops.matmul(ops.quantize_rows(a) if hybrid else a, b)
+
+
+def pool_2d(kind: str) -> Converter:
+    def convert(
+        x: Tensor,
+        *,
+        padding: int,
+        stride_h: int,
+        stride_w: int,
+        filter_height: int,
+        filter_width: int,
+    ) -> Tensor:
+        sizes = (filter_height, filter_width)
+        window = _window(x.shape[1:-1], sizes, padding, (stride_h, stride_w))
+        if sizes == window.lengths and window.pads == ((0, 0), (0, 0)):
+            return ops.reduce(x, kind=kind, axes=(1, 2))
+        return ops.pool(x, kind=kind, window=sizes, **window.attrs)
+
+    return convert
+
+
+def resize_bilinear(
+    x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    modes = {(0, 0): "asymmetric", (1, 0): "align_corners", (0, 1): "half_pixel"}
+    mode = choose("(align_corners, half_pixel_centers)", (align_corners, half_pixel_centers), modes)
+    height, width = dims_of(size, low=1)
+    return image.resize_bilinear(x, size=(height, width), mode=mode)
+
+
+def resize_nearest(
+    x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    """Positions are in float32, as in the kernel, whose rounding decides ties."""
+    one_of("the rank", x.rank, 4)
+    height, width = dims_of(size, low=1)
+    for axis, new in ((2, width), (1, height)):
+        old = x.shape[axis]
+        ops.check(condition=dims.less(0, old), message="cannot resize an empty axis")
+        ends = dims.less(1, new) if align_corners else 0
+        scale = number(old - ends, FLOAT32) / number(new - ends, FLOAT32)
+        position = (ops.cast(ops.iota(new), FLOAT32) + 0.5 * half_pixel_centers) * scale
+        nearest = ops.cast(position + 0.5 * align_corners, INT64)
+        x = ops.take(x, ops.apply("minimum", nearest, number(old - 1, INT64)), axis=axis)
+    return x
+
+
+def softmax(x: Tensor, *, beta: float) -> Tensor:
+    return ops.softmax(x if beta == 1 else x * beta, axis=-1)
+
+
+def l2_normalization(x: Tensor) -> Tensor:
+    norm = ops.apply("sqrt", ops.reduce(ops.apply("square", x), kind="sum", axes=[-1]))
+    return x / ops.apply("maximum", norm, _SMALLEST_NORM)
+
+
+ROWS = {
+    "AVERAGE_POOL_2D": Row(pool_2d("mean")),
+    "BATCH_MATMUL": Row(batch_matmul, product=Product()),
+    "CONV_2D": Row(conv_2d, product=Product()),
+    "DEPTHWISE_CONV_2D": Row(depthwise_conv_2d, product=Product()),
+    "DEPTH_TO_SPACE": Row(
+        lambda x, *, block_size: image.depth_to_space(x, block=block_size), copies=True
+    ),
+    "EMBEDDING_LOOKUP": Row(lambda ids, table: gather(table, ids, axis=0), product=Product()),
+    "FULLY_CONNECTED": Row(fully_connected, product=Product()),
+    "L2_NORMALIZATION": Row(l2_normalization),
+    "LOG_SOFTMAX": Row(lambda x: log_softmax(x, axis=-1)),
+    "MAX_POOL_2D": Row(pool_2d("max")),
+    "RESIZE_BILINEAR": Row(resize_bilinear),
+    "RESIZE_NEAREST_NEIGHBOR": Row(resize_nearest, copies=True),
+    "SOFTMAX": Row(softmax),
+    "SPACE_TO_DEPTH": Row(
+        lambda x, *, block_size: image.space_to_depth(x, block=block_size), copies=True
+    ),
+    "TRANSPOSE_CONV": Row(transpose_conv, product=Product(x=2, weights=1, bias=3)),
+}
+
+# The custom operators that stock LiteRT runs, through its XNNPACK delegate, and that we do too.
+CUSTOM_ROWS = {"Convolution2DTransposeBias": Row(transpose_conv_bias)}

@@ -1,0 +1,63 @@
+"""Moves between a file's integers and the real numbers that converters compute on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from xnnc.core.errors import Unsupported
+from xnnc.ir import ops
+from xnnc.ir.dtypes import FLOAT32, INT8, INT16, UINT8, extremes
+from xnnc.ir.graph import Tensor, constant
+from xnnc.ir.ops.quantized import BYTES, NIBBLES
+from xnnc.relay_frontend.tflite.tensors import FileTensor, Quantization
+
+
+def _operands(grid: Quantization, like: FileTensor) -> tuple[Tensor, Tensor]:
+    zero_point = grid.zero_point.astype(like.dtype)
+    if (zero_point.astype(np.int64) != grid.zero_point).any():
+        raise Unsupported(f"the zero point of {like.name!r} does not fit {like.dtype}")
+    if grid.scale.size == 1:
+        return constant(grid.scale.reshape(())), constant(zero_point.reshape(()))
+    return constant(grid.scale), constant(zero_point)
+
+
+def to_real(x: Tensor, tensor: FileTensor, *, is_weights: bool = False) -> Tensor:
+    """Return the real numbers that `x`, the value of `tensor`, stands for."""
+    grid = tensor.quantization
+    if grid is None:
+        return x
+    scale, zero_point = _operands(grid, tensor)
+    if x.is_constant and (x.dtype in NIBBLES or (is_weights and x.dtype in BYTES)):
+        return ops.dequantize_weights(x, scale, zero_point, block=grid.block)
+    if x.dtype in BYTES:
+        return ops.dequantize(x, scale, zero_point)
+    return (ops.cast(x, FLOAT32) - ops.cast(zero_point, FLOAT32)) * scale
+
+
+def from_real(x: Tensor, tensor: FileTensor) -> Tensor:
+    """Return `x` as `tensor` stores it."""
+    if tensor.quantization is None or x.dtype != FLOAT32:
+        return x
+    scale, zero_point = _operands(tensor.quantization, tensor)
+    if tensor.dtype != INT16:
+        return ops.quantize(x, scale, zero_point)
+    low, high = extremes(INT16)
+    steps = ops.apply("round", x / scale) + ops.cast(zero_point, FLOAT32)
+    return ops.cast(ops.apply("clamp", steps, low=low, high=high), INT16)
+
+
+def with_product_scale(bias: FileTensor, x: FileTensor, weights: FileTensor) -> FileTensor:
+    """Give an integer bias the scale that the kernels assume, whatever the file says."""
+    if not x.quantization or not weights.quantization or bias.dtype == FLOAT32:
+        return bias
+    scale = x.quantization.scale.ravel() * weights.quantization.scale.ravel()
+    return replace(bias, quantization=Quantization(scale, np.zeros(scale.shape, np.int64), (1,)))
+
+
+def as_hybrid_weights(weights: FileTensor) -> FileTensor:
+    """Kernels with a float input read uint8 weights as symmetric int8, as old files meant them."""
+    grid = weights.quantization
+    if weights.dtype != UINT8 or weights.data is None or grid is None:
+        return weights
+    symmetric = replace(grid, zero_point=np.zeros_like(grid.zero_point))
+    return replace(weights, dtype=INT8, data=weights.data.view(INT8), quantization=symmetric)

@@ -1,0 +1,28 @@
+"""What the operator tables hold.
+
+A converter's positional parameters are an operator's inputs, and its keywords are the options, by
+the schema's names. It may also ask for `outputs` (how many), `output_dtype`, or `hybrid` (whether
+the input is float and the weights are integers). The importer applies a fused activation.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xnnc.relay_frontend.arguments import Converter
+
+
+class Product(NamedTuple):
+    """The positions of a product's operands among the inputs."""
+
+    x: int = 0
+    weights: int = 1
+    bias: int = 2
+
+
+@dataclass(frozen=True)
+class Row:
+    """An operator. Its converter sees real numbers, unless the kernel only `copies` integers."""
+
+    convert: Converter
+    copies: bool = False
+    product: Product | None = None

@@ -1,0 +1,74 @@
+"""The model that a library was compiled from, as `verify` needs it, whatever its format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from xnnc.core.errors import Error
+from xnnc.index_ranges import index_ranges
+from xnnc.ir.graph import SourceNode
+from xnnc.references import Runner, onnx_runners, run_litert, run_torch
+from xnnc.relay_frontend import describe_nodes, format_of, read_model
+
+# LiteRT's kernels round 8-bit values in their own ways, and each layer passes that on.
+_QUANTIZED_TOLERANCE = 5e-2
+
+
+@dataclass(frozen=True)
+class Original:
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    nodes: Sequence[SourceNode]
+    runners: Mapping[str, Runner]
+    proto: onnx.ModelProto | None = None  # With this, a mismatch can be traced to a node.
+    index_ranges: Mapping[str, range] = field(default_factory=dict)
+    tolerance: float | None = None  # In place of each dtype's own.
+
+
+def read_original(path: Path) -> Original:
+    return {"onnx": _read_onnx, "tflite": _read_tflite, "torch": _read_torch}[format_of(path)](path)
+
+
+def _read_onnx(path: Path) -> Original:
+    model = read_model(path)
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise Error(f"{path}: {error}") from None
+    return _of_proto(model, onnx_runners(model))
+
+
+def _of_proto(model: onnx.ModelProto, runners: Mapping[str, Runner]) -> Original:
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [value.name for value in graph.input if value.name not in weights]
+    outputs = [value.name for value in graph.output]
+    return Original(inputs, outputs, describe_nodes(model), runners, model, index_ranges(graph))
+
+
+def _read_torch(path: Path) -> Original:
+    from xnnc.relay_frontend.pytorch import read_program, to_onnx
+
+    program = read_program(path)
+    model = to_onnx(program)
+    outputs = [value.name for value in model.graph.output]
+    return _of_proto(model, {"PyTorch": partial(run_torch, program, outputs)})
+
+
+def _read_tflite(path: Path) -> Original:
+    from xnnc.relay_frontend.tflite import read_tflite
+
+    file = read_tflite(path)
+    inputs, outputs = ([tensor.name for tensor in ends] for ends in (file.inputs, file.outputs))
+    run = partial(run_litert, path, inputs, outputs)
+    return Original(
+        inputs,
+        outputs,
+        [operator.describe() for operator in file.operators],
+        # Its own kernels come first: the default ones are XNNPACK's, as some of ours are.
+        {"LiteRT": partial(run, xnnpack=False), "LiteRT with XNNPACK": partial(run, xnnpack=True)},
+        tolerance=_QUANTIZED_TOLERANCE if any(t.quantization for t in file.tensors) else None,
+    )
