@@ -4,8 +4,13 @@ from collections.abc import Callable, Sequence
 
 from xnnc.ir import ops
 from xnnc.ir.graph import Graph, Node, Tensor
-from xnnc.ir.ops.quantized import QuantizedWeights, dequantize, dynamic_quantize, quantize_rows
-from xnnc.passes.precision.filters import output_axis
+from xnnc.ir.ops.quantized import (
+    QuantizedWeights,
+    channel_axis,
+    dequantize,
+    dynamic_quantize,
+    quantize_rows,
+)
 from xnnc.passes.precision.layers import Layer, has_weights
 from xnnc.passes.precision.rounding import INT4_BLOCK, blocked_int4, per_channel_int8
 from xnnc.passes.precision.tables import int8_tables
@@ -21,7 +26,7 @@ def int4_layers(graph: Graph) -> list[Layer]:
 
 
 def _int8_weights(node: Node) -> QuantizedWeights:
-    return per_channel_int8(node.inputs[1].array, output_axis(node))
+    return per_channel_int8(node.inputs[1].array, channel_axis(node))
 
 
 def _int4_weights(node: Node) -> QuantizedWeights:

@@ -16,7 +16,7 @@ from xnnc.passes.precision.layers import has_weights
 from xnnc.passes.precision.statistics import Statistics
 from xnnc.passes.rewrite import adopt, made_by
 
-_HEADROOM = 2  # A channel may be this much louder on other inputs.
+_BUSIEST = 2  # How many times the median channel's effect on its readers any one may have.
 _LARGEST_GAIN = 32
 _STRENGTHS = (0, 0.25, 0.5, 0.75, 1)  # Powers of the full gain.
 
@@ -73,7 +73,7 @@ def _carriers(node: Node) -> Sequence[Tensor]:
 
 
 def _groups(graph: Graph) -> list[list[Tensor]]:
-    """Return the sets of tensors that must share gains, and that only weights lead in and out of."""
+    """Return the sets of tensors that must share gains, where only weights lead in and out."""
     group_of: dict[Tensor, list[Tensor]] = {}
     for node in graph.nodes:
         if has_weights(node) or _carriers(node):
@@ -103,23 +103,39 @@ def _best_gains(
     observed: Sequence[Statistics], reads: Sequence[tuple[Filters, Statistics]]
 ) -> Array:
     """Weigh finer steps in the activation against coarser ones in the weights that read it."""
-    loudness = np.max([_loudness(each) for each in observed], axis=0)
-    full = 1 / np.clip(loudness * _HEADROOM, 1 / _LARGEST_GAIN, 1)
-    candidates = [full**strength for strength in _STRENGTHS]
+    shares = [*map(_loudness, observed), _latent_loudness(reads)]
+    loudness = np.max(shares, axis=0)
+    full = 1 / np.clip(loudness, 1 / _LARGEST_GAIN, 1)
+    candidates = [(full**strength).astype(np.float32) for strength in _STRENGTHS]
     return min(candidates, key=lambda gains: sum(_noise(*read, gains) for read in reads))
 
 
 def _loudness(statistics: Statistics) -> Array:
-    """Return the share of the tensor's range that each channel needs."""
-    extents = np.stack([-statistics.low, statistics.high])
-    furthest = extents.max(axis=1, keepdims=True)
-    return np.asarray((extents / np.where(furthest > 0, furthest, 1)).max(axis=0))
+    """Return the share of the tensor's range that each channel needs, with its headroom."""
+    seen, possible = (statistics.stretched(statistics.extremes, by) for by in (1, statistics.reach))
+    return np.asarray(np.abs(possible).max(axis=0) / (np.abs(seen).max() or 1))
+
+
+def _latent_loudness(reads: Sequence[tuple[Filters, Statistics]]) -> Array:
+    """Return how loud each channel would be if it did as much for its readers as is usual.
+
+    A channel that is quiet by its scale has large weights reading it. One that has ordinary
+    weights is only waiting for the right input, and amplifying it would clip it then.
+    """
+    shares = []
+    for filters, x in reads:
+        norms = np.sqrt(np.square(filters.weights, dtype=float).sum(axis=(1, 2))).ravel()
+        peaks = np.abs(x.stretched(x.extremes, 1)).max(axis=0)
+        usual = _BUSIEST * np.median(peaks * norms)
+        shares.append(usual / np.maximum(norms * peaks.max(), 1e-30))
+    return np.asarray(np.min(shares, axis=0))
 
 
 def _noise(filters: Filters, x: Statistics, gains: Array) -> float:
     """Return the variance that rounding `x` and `filters` adds to the result, up to a factor."""
     weights = np.abs(filters.weights / filters.by_input(gains))
-    from_x = np.square(x.high.max() - x.low.min(), dtype=float) * np.square(weights).sum()
+    span = np.ptp(x.stretched(x.extremes, 1) * gains)
+    from_x = np.square(span, dtype=float) * np.square(weights).sum()
     # Bias correction removes the part of the weights' error that meets the mean of `x`.
     variances = filters.by_input(x.rows.var(axis=0, dtype=float) * np.square(gains))
     spans = 2 * weights.max(axis=(2, 3), keepdims=True)

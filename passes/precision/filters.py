@@ -34,11 +34,6 @@ class Filters:
         return values.reshape(len(self.weights), -1, 1, 1)
 
 
-def output_axis(node: Node) -> int:
-    """Return the axis of the weights of `node` that runs over its output channels."""
-    return 1 if node.op == "matmul" else 0
-
-
 def laid_out(weights: Array, node: Node) -> Array:
     """Lay out an array like `Filters.weights` as `node` has its weights."""
     rows = weights.reshape(weights.shape[0] * weights.shape[1], -1)

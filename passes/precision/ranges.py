@@ -13,8 +13,8 @@ _STEPS = 255
 _BINS = 1024
 _CANDIDATES = np.geomspace(1 / 64, 1, 96)  # For each end, as fractions of the furthest value.
 # Other inputs reach further than a few calibration samples do. So the range is fitted to the data
-# together with stretched copies of it: (stretch, weight).
-_STRETCHES = ((1.0, 1.0), (1.25, 0.25), (1.5, 0.05))
+# together with stretched copies of it: (power of the tensor's reach, weight).
+_STRETCHES = ((0, 1), (0.5, 0.25), (1, 0.05))
 _SMALLEST_SCALE = 1e-12  # Products of two scales must stay normal floats.
 
 
@@ -40,9 +40,9 @@ def choose_grid(
     """
     if not (statistics.low.any() or statistics.high.any()):
         return _spanning(max(min(limits[0], 0), -1), min(max(limits[1], 0), 1))
-    values, weights = _histogram(statistics)
-    values = np.concatenate([values * stretch for stretch, _ in _STRETCHES]).clip(*limits)
-    weights = np.concatenate([weights * share for _, share in _STRETCHES])
+    histograms = [_histogram(statistics, statistics.reach**n, weight) for n, weight in _STRETCHES]
+    values, weights = np.concatenate(histograms, axis=1)
+    values = values.clip(*limits)
     lows, highs = values.min(initial=0) * _CANDIDATES, values.max(initial=0) * _CANDIDATES
 
     nudge = (highs[-1] - lows[-1]) / _BINS
@@ -61,14 +61,14 @@ def choose_grid(
     return _spanning(lows[low], highs[high])
 
 
-def _histogram(statistics: Statistics) -> tuple[Array, Array]:
-    """Return values, and how often each was seen. Zeros are left out: they are exact."""
-    rows = statistics.rows
-    span = np.float64(statistics.low.min()), np.float64(statistics.high.max())
-    sampled, edges = np.histogram(rows[rows != 0].astype(np.float64), _BINS, span)
+def _histogram(statistics: Statistics, stretch: float, weight: float) -> Array:
+    """Return a row of values, and one of their weights. Zeros are left out: they are exact."""
+    rows, extremes = (
+        statistics.stretched(v, stretch) for v in (statistics.rows, statistics.extremes)
+    )
+    span = np.float64(extremes.min()), np.float64(extremes.max())
+    sampled, edges = np.histogram(rows[rows != 0], _BINS, span)
     # The sample misses rare large values, but each channel's extremes are known.
-    extremes = np.concatenate([statistics.low, statistics.high])
-    rare, _ = np.histogram(extremes[extremes != 0].astype(np.float64), _BINS, span)
-    weights = np.maximum(sampled * (statistics.count / len(rows)), rare)
-    seen = weights > 0
-    return ((edges[:-1] + edges[1:]) / 2)[seen], weights[seen]
+    rare, _ = np.histogram(extremes[extremes != 0], _BINS, span)
+    counts = np.maximum(sampled * (statistics.count / len(rows)), rare)
+    return np.stack([(edges[:-1] + edges[1:]) / 2, counts * weight])[:, counts > 0]

@@ -8,10 +8,17 @@ import numpy as np
 
 from xnnc.ir import dims, ops
 from xnnc.ir.graph import Array, Graph, Node, Tensor, constant
-from xnnc.ir.ops.quantized import Grid, QuantizedWeights, as_operand, dequantize, quantize
+from xnnc.ir.ops.quantized import (
+    Grid,
+    QuantizedWeights,
+    as_operand,
+    channel_axis,
+    dequantize,
+    quantize,
+)
 from xnnc.passes.precision.chains import ACTIVATIONS, data_inputs, find_chains, only_moves
 from xnnc.passes.precision.equalize import equalize
-from xnnc.passes.precision.filters import Filters, output_axis
+from xnnc.passes.precision.filters import Filters
 from xnnc.passes.precision.layers import Layer, has_weights, in_float
 from xnnc.passes.precision.ranges import choose_grid, round_to
 from xnnc.passes.precision.rounding import per_channel_int8
@@ -113,7 +120,7 @@ def _round_parameters(
     """Return int8 weights, and a bias that cancels the mean error of rounding them and `x`."""
     exact = Filters.of(node)
     least = np.maximum(np.abs(exact.bias) / _LARGEST_BIAS, result.scale * _SMALLEST_MULTIPLIER)
-    weights = per_channel_int8(node.inputs[1].array, output_axis(node), least / x.scale)
+    weights = per_channel_int8(node.inputs[1].array, channel_axis(node), least / x.scale)
     rounded = Filters.of(node, weights.values * weights.scale)
 
     rows, coverage = statistics.rows, _tap_coverage(node)[:, None]

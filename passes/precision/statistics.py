@@ -7,6 +7,7 @@ import numpy as np
 from xnnc.ir.graph import Array, Tensor
 
 _KEPT_VALUES = 2**18
+_REACH = 5  # Fitted to image classifiers, calibrated on some photos and run on others.
 
 
 class Statistics:
@@ -18,6 +19,8 @@ class Statistics:
         # Zero is in every range, since padding needs it.
         self.low: Array = np.zeros(self.channels, np.float32)
         self.high: Array = np.zeros(self.channels, np.float32)
+        # What reads the tensor cannot tell lower values from these.
+        self.floor: Array = np.full(self.channels, -np.inf, np.float32)
         self.count = 0  # Of rows seen.
         self._total: Array = np.zeros(self.channels)
         self._kept: list[Array] = [np.zeros((0, self.channels), np.float32)]
@@ -43,10 +46,24 @@ class Statistics:
         return self._total / self.count
 
     @property
+    def reach(self) -> float:
+        """How many times further other inputs may go: far for a pooled vector, seen few times."""
+        return float(1 + _REACH / self.count**0.25)
+
+    @property
+    def extremes(self) -> Array:
+        """Two rows: each channel's lowest value, and its highest."""
+        return np.stack([self.low, self.high])
+
+    @property
     def rows(self) -> Array:
         return np.concatenate(self._kept)
+
+    def stretched(self, values: Array, factor: float) -> Array:
+        """Return rows of `values` as a louder input might make them, so far as that matters."""
+        return np.asarray(np.maximum(values * factor, self.floor))
 
     def rescale(self, gains: Array) -> None:
         """Follow the tensor, whose channels are being multiplied by positive `gains`."""
         self.low, self.high, self._total = self.low * gains, self.high * gains, self._total * gains
-        self._kept = [self.rows * gains]
+        self.floor, self._kept = self.floor * gains, [self.rows * gains]

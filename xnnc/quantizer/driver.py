@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
+import numpy as np
 from onnx import ModelProto
 
 from xnnc import passes
@@ -12,11 +14,11 @@ from xnnc.core.errors import Error
 from xnnc.core.options import Options
 from xnnc.core.report import LayerReport, PrecisionReport
 from xnnc.interface import describe_tensors
-from xnnc.ir.graph import Graph, Model, SourceNode
-from xnnc.passes.precision import dynamic, half, static
+from xnnc.ir.graph import Array, Graph, Model, SourceNode, Tensor
+from xnnc.passes.precision import dynamic, gates, half, static
 from xnnc.passes.precision.layers import Layer, LayeredGraph
-from xnnc.quantizer.samples import Calibration, gather_samples, seeded_sample
-from xnnc.quantizer.trials import RUINED, Trials, error_of, errors_alone, root_mean_square
+from xnnc.quantizer.samples import Calibration, Sample, gather_samples, seeded_sample
+from xnnc.quantizer.trials import RUINED, Trials, error_of, root_mean_square
 
 _T = TypeVar("_T")
 
@@ -24,6 +26,7 @@ _JUDGED_SAMPLES = 16
 # Trying each layer alone takes a run for each layer and sample. This bounds their arithmetic.
 _SEARCH_MACS = 2 * 10**11
 _MOST_SEARCH_SAMPLES = 4
+_WORTH_SPLITTING = 0.04  # The error of a gated layer, past which two more passes over it pay.
 
 
 @dataclass(frozen=True)
@@ -77,19 +80,12 @@ def lower_precision(
     say("running the float model")
     expected = trials.answers(graph, judged, optional=[seeded])
 
+    measure = partial(_errors_alone, trials, {s: expected[s] for s in judged}, say)
     if options.precision == "int8":
-        say(f"calibrating on {len(samples)} samples")
-        statistics = trials.observe(graph, static.activations(graph), samples)
-        layered = LayeredGraph(*static.calibrated_layers(graph, statistics))
+        layered, alone = _calibrate(trials, graph, samples, measure, say)
     else:
         layered = LayeredGraph(graph, _UNCALIBRATED[options.precision](graph))
-
-    say(f"measuring the error of each of {len(layered.layers)} layers")
-    work = len(layered.layers) * sum(layer.macs for layer in layered.layers)
-    searched = _spread(judged, min(max(_SEARCH_MACS // max(work, 1), 1), _MOST_SEARCH_SAMPLES))
-    with trials.running(layered.switchable()) as run:
-        errors = errors_alone(run, len(layered.layers), {s: expected[s] for s in searched})
-    alone = dict(sorted(zip(layered.layers, errors, strict=True), key=lambda item: -item[1]))
+        alone = measure(layered)
     offloads_it = options.offload and options.precision == "int8"
     lowered = _worth_lowering(alone, _OFFLOADED if offloads_it else _ALLOWANCES[options.precision])
 
@@ -114,6 +110,49 @@ def lower_precision(
         ),
     )
     return replace(trials.model, graph=graph), report
+
+
+def _calibrate(
+    trials: Trials,
+    graph: Graph,
+    samples: Sequence[Sample],
+    measure: Callable[[LayeredGraph], dict[Layer, float]],
+    say: Callable[[str], None],
+) -> tuple[LayeredGraph, dict[Layer, float]]:
+    """Return int8 layers and their errors. If splitting gates could help, try again with that."""
+
+    def attempt(
+        graph: Graph, floors: Mapping[Tensor, float]
+    ) -> tuple[LayeredGraph, dict[Layer, float]]:
+        say("calibrating")
+        statistics = trials.observe(graph, static.activations(graph), samples)
+        for tensor, floor in floors.items():
+            statistics[tensor].floor[:] = floor
+        layered = LayeredGraph(*static.calibrated_layers(graph, statistics))
+        return layered, measure(layered)
+
+    layered, alone = attempt(graph, {})
+    gated = [layer for layer in alone if gates.is_gated(layer) and alone[layer] > _WORTH_SPLITTING]
+    return attempt(*gates.split_gates(graph, gated)) if gated else (layered, alone)
+
+
+def _errors_alone(
+    trials: Trials,
+    expected: Mapping[Sample, Sequence[Array]],
+    say: Callable[[str], None],
+    layered: LayeredGraph,
+) -> dict[Layer, float]:
+    """Return the error that each layer causes if it alone is lowered, the largest first."""
+    layers = layered.layers
+    say("measuring each layer's error")
+    affordable = _SEARCH_MACS // max(len(layers) * sum(layer.macs for layer in layers), 1)
+    samples = _spread(list(expected), min(max(affordable, 1), _MOST_SEARCH_SAMPLES))
+    errors = {}
+    with trials.running(layered.switchable()) as run:
+        for layer, switches in zip(layers, np.eye(len(layers), dtype=bool), strict=True):
+            each = [error_of(run(sample, list(switches)), expected[sample]) for sample in samples]
+            errors[layer] = root_mean_square(each)
+    return dict(sorted(errors.items(), key=lambda item: -item[1]))
 
 
 def _spread(items: Sequence[_T], count: int) -> list[_T]:

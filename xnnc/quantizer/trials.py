@@ -1,13 +1,11 @@
 """Compiles variants of a graph for this machine, and measures how far their answers stray."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
-
-import numpy as np
 
 from xnnc.core.errors import Error
 from xnnc.ir.graph import Graph, Model, Tensor
@@ -87,11 +85,3 @@ def error_of(outputs: Sequence[Array], expected: Sequence[Array]) -> float:
 
 def root_mean_square(errors: Sequence[float]) -> float:
     return math.hypot(*errors) / math.sqrt(len(errors))
-
-
-def errors_alone(run: Run, layers: int, expected: Mapping[Sample, Sequence[Array]]) -> list[float]:
-    """Return the error that each layer of a switchable graph causes if it alone is lowered."""
-    return [
-        root_mean_square([error_of(run(sample, switches), expected[sample]) for sample in expected])
-        for switches in map(list, np.eye(layers, dtype=bool))
-    ]
