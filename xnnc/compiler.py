@@ -8,8 +8,6 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from onnx import ModelProto
-
 from xnnc import cpu_target, passes
 from xnnc.core.errors import Error
 from xnnc.core.machine import find_machine
@@ -25,7 +23,7 @@ from xnnc.passes.loops.codegen import Kernels
 from xnnc.passes.memory import plan_memory
 from xnnc.placement import choose_targets, count_source_macs, report_nodes
 from xnnc.quantizer import Calibration, Trials, check_request, lower_precision
-from xnnc.relay_frontend import import_onnx
+from xnnc.relay_frontend import Source, import_model
 from xnnc.toolchain import link_library
 from xnnc.toolchain.link import RUNTIME_FOLDER
 
@@ -33,7 +31,7 @@ _PROGRAM_FILE, _DATA_FILE = "program.c", "data.S"
 
 
 def compile(
-    model: str | os.PathLike[str] | ModelProto,
+    model: Source,
     output: str | os.PathLike[str],
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
@@ -45,7 +43,7 @@ def compile(
     emit_c: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Report:
-    """Compile an ONNX model into the shared library `output`, and say what went where.
+    """Compile an ONNX, TFLite or PyTorch model into the library `output`, and say what went where.
 
     If anything fails, `xnnc.Error` is raised and an existing `output` is left as it was.
     """
@@ -55,7 +53,7 @@ def compile(
     say = progress or (lambda _: None)
     output = Path(output)
     try:
-        if not isinstance(model, ModelProto) and output.exists() and output.samefile(model):
+        if isinstance(model, str | os.PathLike) and output.exists() and output.samefile(model):
             raise Error(f"the output {output} is the model itself")
         # The library is linked beside its destination, so that moving it there is atomic.
         with (
@@ -64,7 +62,7 @@ def compile(
         ):
             folder, draft = Path(scratch), Path(staging, "model.so")
             say("importing the model")
-            imported, cost = import_onnx(model, options), None
+            imported, cost = import_model(model, options), None
             if precision:
                 trials = Trials(imported, _build_trial, folder)
                 imported, cost = lower_precision(trials, model, options, calibration, say)

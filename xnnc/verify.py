@@ -13,11 +13,11 @@ import onnx
 import xnnc
 from xnnc.core.errors import Error
 from xnnc.core.report import PrecisionReport, Report
+from xnnc.emulated import load_or_emulate
 from xnnc.feeds import make_feeds
-from xnnc.index_ranges import index_ranges
 from xnnc.loader import Array
+from xnnc.originals import Original, read_original
 from xnnc.references import Comparison, Feeds, References
-from xnnc.relay_frontend import describe_nodes, read_model
 from xnnc.relay_frontend.model_file import name_of, names_read
 
 # Other inputs, and other kernels, round differently from those that the error was measured with.
@@ -43,21 +43,23 @@ def verify(
     progress: Callable[[str], None] = lambda stage: None,
 ) -> Verdict:
     """Compare `library` with `model` on `feeds`, or on seeded inputs of `input_shapes`."""
-    proto = _read_whole_model(Path(model))
-    with xnnc.load(library, threads) as loaded:
+    original = read_original(Path(model))
+    with load_or_emulate(library, threads, progress) as loaded:
         report = loaded.report
-        if difference := _interface_difference(proto.graph, report):
+        if difference := _interface_difference(original, report):
             return Verdict(False, (), difference)
         is_seeded = feeds is None
         if feeds is None:
-            feeds = make_feeds(report.inputs, input_shapes or {}, index_ranges(proto.graph))
+            feeds = make_feeds(report.inputs, input_shapes or {}, original.index_ranges)
         outputs = loaded.run(feeds)
 
-    changed = _first_changed_node(proto, report)
+    changed = _first_changed_node(original, report)
     lowering = report.precision if report.precision and report.precision.layers else None
     if lowering and tolerance is None:
         tolerance = _tolerance_for(lowering, is_seeded)
-    references = References(proto, feeds, tolerance, progress)
+    if tolerance is None:
+        tolerance = original.tolerance
+    references = References(original.runners, feeds, tolerance, progress)
     try:
         comparisons = tuple(references.compare(name, array) for name, array in outputs.items())
     except Error:
@@ -72,7 +74,12 @@ def verify(
         return Verdict(agrees, comparisons, _explain_lowering(report, tolerance, is_seeded, agrees))
     if agrees:
         return Verdict(True, comparisons, None)
-    search = _Search(proto, report, feeds, tolerance, threads, progress)
+    if original.proto is None:
+        cause = (
+            "the outputs differ; only an ONNX or PyTorch model is searched for the node at fault"
+        )
+        return Verdict(False, comparisons, cause)
+    search = _Search(original.proto, report, feeds, tolerance, threads, progress)
     try:
         return Verdict(False, comparisons, search.first_departure())
     except Error as error:
@@ -103,20 +110,10 @@ def _explain_lowering(report: Report, tolerance: float, is_seeded: bool, agrees:
     )
 
 
-def _read_whole_model(path: Path) -> onnx.ModelProto:
-    try:
-        model = read_model(path)
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (Error, OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise Error(f"{path}: {error}") from None
-    return model
-
-
-def _interface_difference(graph: onnx.GraphProto, report: Report) -> str | None:
-    weights = {tensor.name for tensor in graph.initializer}
+def _interface_difference(original: Original, report: Report) -> str | None:
     for kind, declared, built in (
-        ("inputs", [v.name for v in graph.input if v.name not in weights], report.inputs),
-        ("outputs", [v.name for v in graph.output], report.outputs),
+        ("inputs", original.inputs, report.inputs),
+        ("outputs", original.outputs, report.outputs),
     ):
         names = [info.name for info in built]
         if set(names) != set(declared):
@@ -124,8 +121,8 @@ def _interface_difference(graph: onnx.GraphProto, report: Report) -> str | None:
     return None
 
 
-def _first_changed_node(model: onnx.ModelProto, report: Report) -> str | None:
-    for source, built in itertools.zip_longest(describe_nodes(model), report.nodes):
+def _first_changed_node(original: Original, report: Report) -> str | None:
+    for source, built in itertools.zip_longest(original.nodes, report.nodes):
         if source is None:
             return f"the library is of another model: it also has node {built.name!r} ({built.op})"
         if built is None or (source.op, source.digest) != (built.op, built.digest):
@@ -196,7 +193,7 @@ class _Search:
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "exposed.so")
             xnnc.compile(self._expose(names), library, **self._report.options)
-            with xnnc.load(library, self._threads) as model:
+            with load_or_emulate(library, self._threads, self._progress) as model:
                 return model.run(self._feeds)
 
     def _first_mismatch(self, names: Sequence[str]) -> Comparison | None:

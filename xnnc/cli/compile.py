@@ -14,7 +14,7 @@ from xnnc.core.options import BACKENDS, OFFLOADS, PRECISIONS
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Each argument goes to `xnnc.compile` as the keyword of the same name."""
-    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .tflite or .pt2 file")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="MODEL.so", help="default: beside the model"
     )

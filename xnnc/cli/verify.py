@@ -11,7 +11,7 @@ from xnnc.library_file import read_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .tflite or .pt2 file")
     add_library(parser)
     add_optional_inputs(parser)
     add_threads(parser)

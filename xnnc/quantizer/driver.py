@@ -1,13 +1,11 @@
 """From a float model to one of lower precision, and a report of what that cost."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
-from onnx import ModelProto
 
 from xnnc import passes
 from xnnc.core.errors import Error
@@ -19,6 +17,7 @@ from xnnc.passes.precision import dynamic, gates, half, static
 from xnnc.passes.precision.layers import Layer, LayeredGraph
 from xnnc.quantizer.samples import Calibration, Sample, gather_samples, seeded_sample
 from xnnc.quantizer.trials import RUINED, Trials, error_of, root_mean_square
+from xnnc.relay_frontend import Source
 
 _T = TypeVar("_T")
 
@@ -65,7 +64,7 @@ def check_request(precision: str | None, calibration: Calibration | None) -> Non
 
 def lower_precision(
     trials: Trials,
-    source: str | os.PathLike[str] | ModelProto,
+    source: Source,
     options: Options,
     calibration: Calibration | None,
     say: Callable[[str], None],

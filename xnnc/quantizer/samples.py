@@ -15,7 +15,7 @@ from xnnc.core.report import TensorInfo
 from xnnc.feeds import make_feeds, read_feeds, write_arrays
 from xnnc.index_ranges import index_ranges
 from xnnc.loader import Array, format_shape, numpy_dtype
-from xnnc.relay_frontend import read_model
+from xnnc.relay_frontend import Source, format_of, read_model
 
 Calibration: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, ArrayLike]]
 
@@ -54,13 +54,13 @@ def gather_samples(
     return samples
 
 
-def seeded_sample(
-    model: str | os.PathLike[str] | ModelProto, inputs: Sequence[TensorInfo], scratch: Path
-) -> Sample:
+def seeded_sample(model: Source, inputs: Sequence[TensorInfo], scratch: Path) -> Sample:
     """Return the inputs that `xnnc verify` makes up."""
-    proto = model if isinstance(model, ModelProto) else read_model(model)
+    if isinstance(model, str | os.PathLike) and format_of(model) == "onnx":
+        model = read_model(model)
+    ranges = index_ranges(model.graph) if isinstance(model, ModelProto) else None
     path = scratch / "seeded.npz"
-    write_arrays(path, make_feeds(inputs, {}, index_ranges(proto.graph)))
+    write_arrays(path, make_feeds(inputs, {}, ranges))
     return Sample("seeded inputs (give calibration data to use in their place)", path, inputs)
 
 
