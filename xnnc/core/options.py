@@ -19,7 +19,6 @@ class Options:
     backend: str = "auto"
     offload: str | None = None
     precision: str | None = None
-    tune: bool = False
 
     def __post_init__(self) -> None:
         _check_choice("backend", self.backend, BACKENDS)
@@ -27,10 +26,6 @@ class Options:
             _check_choice("offload", self.offload, OFFLOADS)
         if self.precision is not None:
             _check_choice("precision", self.precision, PRECISIONS)
-        if self.tune and self.backend != "auto":
-            raise Error(
-                f"tune chooses between backends, so backend {self.backend} leaves it no work"
-            )
 
 
 def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
