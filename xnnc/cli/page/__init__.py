@@ -1,0 +1,60 @@
+"""`xnnc inspect --html`: a library's report as one page, which has no scripts and loads nothing."""
+
+import argparse
+from pathlib import Path
+
+from xnnc.cli.arguments import add_optional_inputs, add_threads
+from xnnc.cli.page.document import Profile, render_page
+from xnnc.cli.terminal import plural, shell_word
+from xnnc.core.errors import Error
+from xnnc.feeds import make_feeds, read_feeds
+from xnnc.library_file import read_report
+from xnnc.loader import load
+
+_RUNS = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser, view: argparse._ActionsContainer) -> None:
+    view.add_argument("--html", type=Path, metavar="FILE", help="write the report as one page")
+    parser.add_argument(
+        "--profile", action="store_true", help="with --html: run the library, and time each step"
+    )
+    add_optional_inputs(parser)
+    add_threads(parser)
+
+
+def is_requested(arguments: argparse.Namespace) -> bool:
+    if arguments.profile and not arguments.html:
+        raise Error("--profile needs --html; `xnnc bench --profile` prints the times")
+    if not arguments.profile and (arguments.inputs or arguments.input_shapes or arguments.threads):
+        raise Error("inputs, --input-shape and --threads need --profile")
+    return arguments.html is not None
+
+
+def run(arguments: argparse.Namespace) -> int:
+    library, page = arguments.library, arguments.html
+    report = read_report(library)
+    if page.exists() and page.samefile(library):
+        raise Error(f"the page {page} is the library itself")
+    html = render_page(library.name, report, _profile(arguments) if arguments.profile else None)
+    try:
+        page.write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise Error(f"cannot write {page}: {error.strerror}") from None
+    print(f"Wrote {shell_word(page)}")
+    return 0
+
+
+def _profile(arguments: argparse.Namespace) -> Profile:
+    with load(arguments.library, arguments.threads) as model:
+        if arguments.inputs:
+            feeds = read_feeds(arguments.inputs, model.inputs)
+        else:
+            feeds = make_feeds(model.inputs, dict(arguments.input_shapes), batch=1)
+        model.run(feeds)
+        with model.profile() as nanoseconds:
+            for _ in range(_RUNS):
+                model.run(feeds)
+    threads = plural(arguments.threads, "thread") if arguments.threads else "every CPU"
+    conditions = f"the mean of {_RUNS} warm runs on {threads}"
+    return Profile((nanoseconds / _RUNS / 1e6).tolist(), conditions)
