@@ -78,5 +78,4 @@ def weighted(quantized: Quantized) -> Tensor:
         return result
     # The scalar unit turns the sums into floats.
     real = ops.cast(result, FLOAT32) * constant(product.scales, FLOAT32)
-    low, high = quantized.clamp
-    return ops.apply("clamp", real + constant(product.bias, FLOAT32), low=low, high=high)
+    return real + constant(product.bias, FLOAT32)

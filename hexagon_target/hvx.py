@@ -93,7 +93,7 @@ def buffer_of(kernel: Kernel, tensor: Tensor, dtype: str) -> Buffer:
 
 @dataclass(frozen=True)
 class Bytes:
-    """Memory that starts on a vector, and may be touched for one vector past its end."""
+    """Memory that starts on a vector, and may be touched a little past its end."""
 
     buffer: Buffer
 

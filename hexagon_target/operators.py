@@ -14,7 +14,15 @@ from xnnc.hexagon_target.tables import apply_table, every_byte
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Node, Tensor, dims_in, tracing
-from xnnc.ir.ops.quantized import BYTES, WEIGHTED, Grid, Quantized
+from xnnc.ir.ops.quantized import (
+    BYTES,
+    WEIGHTED,
+    Grid,
+    Hybrid,
+    Quantized,
+    QuantizedWeights,
+    as_operand,
+)
 
 _LARGEST_TENSOR = 2**28  # Bytes. The DSP's addresses have 32 bits.
 _BLOCK_MOVES = ("depth_to_space", "space_to_depth")
@@ -44,6 +52,15 @@ def _quantized(node: Node) -> Tensor:
     if core not in _CORES:
         raise Declined(f"there is no HVX kernel for {core}")
     return _CORES[core](Quantized.of(node))
+
+
+def float_product(node: Node) -> Quantized | None:
+    """Read a `hybrid` node that multiplies 8-bit operands, and only leaves its result float."""
+    x = as_operand(node.inputs[0]) if node.op == "hybrid" else None
+    if not x:
+        return None
+    view = Hybrid.of(node)
+    return Quantized((x,), view.core, view.weights, view.bias, (-np.inf, np.inf), None)
 
 
 def _conversion(node: Node) -> Tensor:
@@ -76,6 +93,8 @@ def hvx_rule(node: Node) -> Callable[[Node], Tensor] | None:
     """Return the function that lowers `node`, if it has one. That may raise `Declined`."""
     if node.op == "quantized":
         return _quantized
+    if product := float_product(node):
+        return lambda _: weighted(product)
     if node.op == "quantize" or (node.op == "dequantize" and node.inputs[0].dtype in BYTES):
         return _conversion
     return _ON_BYTES.get(node.op) if node.outputs[0].dtype in BYTES else None
@@ -95,6 +114,8 @@ def refusal(node: Node, *, floats: bool) -> str | None:
         except Declined as reason:
             return str(reason)
         return None
+    if node.op == "hybrid" or any(map(QuantizedWeights.of, node.inputs)):
+        return "its weights are quantized, but its input or its result has no fixed scale"
     types = {tensor.dtype for tensor in tensors if not tensor.is_constant}
     if node.op not in _SCALAR_OPERATORS or types != {FLOAT32}:
         return f"the DSP has no kernel for {node.op} on {tensors[0].dtype.name}"

@@ -16,6 +16,28 @@ xnnc_status xnnc_from_xnnpack(enum xnn_status status, const char* what) {
   return xnnc_fail(XNNC_INTERNAL, "%s: XNNPACK failed with status %d", what, (int)status);
 }
 
+static _Thread_local struct widened {
+  struct widened* next;
+  float values[];
+}* widened;
+
+const float* xnnc_widen(const void* halves, size_t count) {
+  struct widened* block = malloc(sizeof *block + count * sizeof(float) + XNN_EXTRA_BYTES);
+  if (!block) return NULL;
+  block->next = widened;
+  widened = block;
+  const _Float16* narrow = halves;
+  for (size_t i = 0; i < count; i++) block->values[i] = narrow[i];
+  return block->values;
+}
+
+static void free_widened(void) {
+  for (struct widened* next; widened; widened = next) {
+    next = widened->next;
+    free(widened);
+  }
+}
+
 static xnnc_status create_region(const xnnc_region* region, xnnc_region_state* state,
                                  xnn_workspace_t workspace, pthreadpool_t pool) {
   const uint32_t count = region->input_count + region->output_count;
@@ -29,6 +51,7 @@ static xnnc_status create_region(const xnnc_region* region, xnnc_region_state* s
     status = xnnc_from_xnnpack(xnn_create_runtime_v4(subgraph, NULL, workspace, pool, 0, &state->runtime), region->name);
   }
   xnn_delete_subgraph(subgraph);
+  free_widened();
   xnnc_release_weights();
   return status;
 }

@@ -153,6 +153,9 @@ void xnnc_end_step(const xnnc_model* model, size_t step, uint64_t start);
 
 /* region.c */
 xnnc_status xnnc_from_xnnpack(enum xnn_status status, const char* what);
+/* Returns float16 weights as float32, which last until the region that is being defined has packed
+ * them. NULL if out of memory. */
+const float* xnnc_widen(const void* halves, size_t count);
 xnnc_status xnnc_create_regions(xnnc_model* model);
 void xnnc_destroy_regions(xnnc_model* model);
 xnnc_status xnnc_run_region(xnnc_model* model, size_t step, size_t index, const xnnc_external* externals);

@@ -51,16 +51,12 @@ class Model:
         with open_library(path) as file:
             contents = read_library(file)
             if contents.arch != platform.machine():
-                raise Error(f"{file.name} is for {contents.arch}, not {platform.machine()}")
+                raise Error(
+                    f"{file.name} is for {contents.arch}, not {platform.machine()}; "
+                    "`xnnc run` and `xnnc verify` run it under qemu"
+                )
             self._library = map_library(file)
-        self.path = Path(path).absolute()
-        self.report: Report = contents.report
-        self.inputs: tuple[TensorInfo, ...] = self.report.inputs
-        self.outputs: tuple[TensorInfo, ...] = self.report.outputs
-
-        self._threads = threads
-        self._input_dtypes = {info.name: numpy_dtype(info.dtype) for info in self.inputs}
-        self._output_dtypes = [numpy_dtype(info.dtype) for info in self.outputs]
+        self._describe(path, contents.report, threads)
         self._input_pointers = (ctypes.c_void_p * len(self.inputs))()
         self._output_pointers = (ctypes.c_void_p * len(self.outputs))()
         self._input_shapes: list[Shape] | None = None  # What the library is planned for.
@@ -75,6 +71,15 @@ class Model:
         except Error:
             self.close()
             raise
+
+    def _describe(self, path: str | os.PathLike[str], report: Report, threads: int | None) -> None:
+        self.path = Path(path).absolute()
+        self.report: Report = report
+        self.inputs: tuple[TensorInfo, ...] = report.inputs
+        self.outputs: tuple[TensorInfo, ...] = report.outputs
+        self._threads = threads
+        self._input_dtypes = {info.name: numpy_dtype(info.dtype) for info in self.inputs}
+        self._output_dtypes = [numpy_dtype(info.dtype) for info in self.outputs]
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Return the outputs by name, in the model's order. The arrays are the caller's."""
@@ -100,7 +105,10 @@ class Model:
 
     @contextmanager
     def profile(self) -> Iterator[NDArray[np.uint64]]:
-        """Yield nanoseconds for each of `report.steps`, to which runs inside the block add."""
+        """Yield nanoseconds for each of `report.steps`, to which runs inside the block add.
+
+        A "hexagon" step is a kernel on the DSP: it has packets on the emulator, and 0 on a device.
+        """
         nanoseconds = np.zeros(len(self.report.steps), np.uint64)
         with self._lock:
             if not self._handle:

@@ -3,7 +3,8 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from xnnc import cpu_target, hexagon_target, xnn_target
 from xnnc.core.machine import Machine
@@ -16,11 +17,16 @@ from xnnc.passes.fusion import VIEWS
 
 _GLUE = frozenset({"check", "read_dim", "dims"})
 
+# Says why a node is better generated than left to XNNPACK, or returns None.
+Advantage: TypeAlias = Callable[[Node, Machine], str | None]
 
-def choose_targets(options: Options, machine: Machine) -> list[Target]:
+
+def choose_targets(
+    options: Options, machine: Machine, advantage: Advantage = cpu_target.advantage
+) -> list[Target]:
     """Return the targets that take regions, the first choice first."""
     dsp = [_hexagon(floats=options.offload == "hexagon-float")] if options.offload else []
-    return [*dsp, _xnnpack(options.backend, machine)]
+    return [*dsp, _xnnpack(options.backend, machine, advantage)]
 
 
 def _hexagon(*, floats: bool) -> Target:
@@ -28,7 +34,7 @@ def _hexagon(*, floats: bool) -> Target:
     return Target("hexagon", refusal, lambda _: None, hexagon_target.region_refusal)
 
 
-def _xnnpack(backend: str, machine: Machine) -> Target:
+def _xnnpack(backend: str, machine: Machine, advantage: Advantage) -> Target:
     """Return XNNPACK's rules as the `backend` option narrows them."""
 
     def refusal(node: Node) -> str | None:
@@ -36,7 +42,7 @@ def _xnnpack(backend: str, machine: Machine) -> Target:
             return "--backend tvm asks for generated kernels"
         if reason := xnn_target.refusal(node):
             return reason
-        return cpu_target.advantage(node, machine) if backend == "auto" else None
+        return advantage(node, machine) if backend == "auto" else None
 
     return Target("xnnpack", refusal, xnn_target.region_key)
 

@@ -69,7 +69,7 @@ static bool spawn_any_qemu(int socket, int program) {
   const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
   const bool has_cache = cache && *cache;
   char cached[PATH_MAX];
-  snprintf(cached, sizeof cached, "%s%s/xnnc/qemu/qemu-hexagon", has_cache ? cache : home ? home : "",
+  snprintf(cached, sizeof cached, "%s%s/xnnc/qemu-user/qemu-hexagon", has_cache ? cache : home ? home : "",
            has_cache ? "" : "/.cache");
   return spawn(cached, socket, program) || spawn("qemu-hexagon", socket, program) ||
          spawn("qemu-hexagon-static", socket, program);

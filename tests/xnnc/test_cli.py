@@ -62,7 +62,7 @@ def test_bench_with_a_profile(cli, dense):
     status, out, _ = cli("bench", dense, "--threads", 2, "--runs", 5, "--profile")
     assert status == 0
     assert "5 warm runs on 2 threads" in out
-    assert re.search(r"xnnpack +[\d.]+ +[\d.]+% +[\d.]+ +[\d.]+ +MatMul, Relu", out)
+    assert re.search(r"xnnpack +[\d.]+ +[\d.]+% +[\d.]+ +[\d.]+ +\d+% +MatMul, Relu", out)
 
 
 def test_bench_of_a_dynamic_model(cli, lookup):

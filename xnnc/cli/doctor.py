@@ -1,10 +1,9 @@
-"""Check this machine: the CPU, the toolchain and XNNPACK."""
+"""Check this machine: the CPU, the toolchain, XNNPACK and the emulators."""
 
 import argparse
 import importlib.metadata
 import os
 import platform
-import shutil
 
 from xnnc.cli.terminal import print_table, show_progress
 from xnnc.core.machine import MACHINES, find_machine, missing_features
@@ -13,12 +12,14 @@ _PACKAGES = (
     *("xnnc", "apache-tvm", "apache-tvm-ffi", "onnx", "onnxruntime"),
     *("ziglang", "cmake", "ninja"),
 )
-_EMULATORS = ("qemu-aarch64", "qemu-hexagon")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--build", action="store_true", help="build XNNPACK now, rather than at the first compile"
+    )
+    parser.add_argument(
+        "--emulator", action="store_true", help="get qemu from Debian's package, if it is missing"
     )
 
 
@@ -41,6 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     print("Toolchain:")
     print_table(_toolchain_rows(host.arch, build=arguments.build), "<<")
+    print("Emulators:")
+    print_table(_emulator_rows(fetch=arguments.emulator), "<<")
     return 0
 
 
@@ -65,5 +68,15 @@ def _toolchain_rows(arch: str, *, build: bool) -> list[tuple[str, str]]:
         ("compiler", clang_version()),
         ("XNNPACK", f"built, in {entry}" if entry.is_dir() else unbuilt),
         ("its source", describe_routes()),
-        *((name, shutil.which(name) or "not found (optional)") for name in _EMULATORS),
     ]
+
+
+def _emulator_rows(*, fetch: bool) -> list[tuple[str, str]]:
+    from xnnc.toolchain.qemu import ARCHES, ensure_qemu, find_qemu
+
+    if fetch:
+        with show_progress() as progress:
+            for arch in ARCHES:
+                ensure_qemu(arch, progress)
+    absent = "not found (optional); `xnnc doctor --emulator` gets it"
+    return [(f"qemu-{arch}", str(find_qemu(arch) or absent)) for arch in ARCHES]

@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 
 from xnnc.cli.arguments import add_library
+from xnnc.cli.precision import print_precision
 from xnnc.cli.terminal import format_bytes, plural, print_placement, print_table, shell_word
 from xnnc.core.report import Report
 from xnnc.library_file import read_notices, read_report
@@ -41,13 +42,14 @@ def _print_summary(report: Report) -> None:
         print_table([(t.name, t.dtype, format_shape(t.shape)) for t in tensors], "<<<")
     print(f"Runs as {plural(len(report.steps), 'step')}:")
     print_placement(report)
+    print_precision(report)
 
     groups = defaultdict(list)
     for node in report.nodes:
         if node.reason and node.backend != "folded":
             groups[node.op, node.reason].append(node.name)
     if groups:
-        print("Not on XNNPACK:")
+        print("Not on the DSP:" if report.options.get("offload") else "Not on XNNPACK:")
         rows = [
             (op, names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else ""), reason)
             for (op, reason), names in groups.items()

@@ -22,7 +22,11 @@ WEIGHTS_FILE, REPORT_FILE = "weights.bin", "report.json"
 DSP_SUBFOLDER = "dsp"
 
 DATA_ASSEMBLY = f"""\
+#ifdef __x86_64__
 .section .lrodata,"al"
+#else
+.section .lrodata,"a"
+#endif
 .balign {ALIGNMENT}
 .Lstart:
 .incbin "{WEIGHTS_FILE}"
@@ -60,7 +64,8 @@ def _missing_feature(machine: Machine) -> str:
 def _tensor_row(name: str, tensor: Tensor) -> str:
     shape = ", ".join("-1" if isinstance(dim, Sym) else str(dim) for dim in tensor.shape) or "0"
     dtype = tensor.dtype
-    return f'{{{c_string(name)}, "{dtype.name}", {dtype.itemsize}, {tensor.rank}, (const int64_t[]){{{shape}}}}}'
+    element = f'"{dtype.name}", {dtype.itemsize}'
+    return f"{{{c_string(name)}, {element}, {tensor.rank}, (const int64_t[]){{{shape}}}}}"
 
 
 def _bind_shapes(model: Model, checks: Sequence[Node], c: Writer) -> str:
@@ -73,11 +78,10 @@ def _bind_shapes(model: Model, checks: Sequence[Node], c: Writer) -> str:
             )
             if isinstance(dim, Sym) and dim in first_seen:
                 message = c_string("dimension '%s' is %lld on %s but %lld on %s")
-                values = f"(long long){c.dim(dim)}, {first_seen[dim]}, (long long){given}, {here}"
+                first = f"{c_string(str(dim))}, (long long){c.dim(dim)}, {first_seen[dim]}"
+                values = f"{first}, (long long){given}, {here}"
                 with c.block(f"if ({given} != {c.dim(dim)})"):
-                    c.line(
-                        f"return xnnc_fail(XNNC_BAD_INPUT, {message}, {c_string(str(dim))}, {values});"
-                    )
+                    c.line(f"return xnnc_fail(XNNC_BAD_INPUT, {message}, {values});")
             elif isinstance(dim, Sym):
                 first_seen[dim] = here
                 c.line(f"{c.dim(dim)} = {given};")

@@ -30,8 +30,8 @@ def _whole_vectors(size: int) -> int:
 
 
 def _with_slack(size: int) -> int:
-    """Kernels touch up to a vector past a tensor, and leave it as it was."""
-    return _whole_vectors(size) + VECTOR
+    """A kernel's last vector reaches past its tensor, and LLVM widens that to aligned ones."""
+    return _whole_vectors(size) + 3 * VECTOR
 
 
 class _AlignedWeights(Weights):

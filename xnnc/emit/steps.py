@@ -25,9 +25,8 @@ def write_check(
     if condition != 1:
         text = c_string("%s: " + message.replace("%", "%%").replace("{}", "%lld"))
         arguments = "".join(f", (long long)({c.dim(value)})" for value in values)
-        c.line(
-            f"if (!({c.dim(condition)})) return xnnc_fail(XNNC_BAD_INPUT, {text}, {c_string(name)}{arguments});"
-        )
+        failure = f"xnnc_fail(XNNC_BAD_INPUT, {text}, {c_string(name)}{arguments})"
+        c.line(f"if (!({c.dim(condition)})) return {failure};")
 
 
 class Steps:
@@ -47,7 +46,7 @@ class Steps:
         self.region_callers = region_callers
 
     def write(self, nodes: Sequence[Node]) -> None:
-        """Write the top-level `nodes`, then deliver the outputs that none of them wrote in place."""
+        """Write the top-level `nodes`, then deliver the outputs that were not written in place."""
         self.nodes(nodes)
         for index, output in enumerate(self.model.graph.outputs):
             if self.plan.places.get(self.plan.owner(output)) != Place("output", index):
@@ -182,9 +181,8 @@ class Steps:
         if (low, high) != (-(2**63), 2**63 - 1):
             text = c_string(f"%s: %lld is not between {low} and {high}")
             with c.block(f"if ({slot} < {c.dim(low)} || {slot} > {high})"):
-                c.line(
-                    f"return xnnc_fail(XNNC_BAD_INPUT, {text}, {c_string(self.name(node))}, (long long){slot});"
-                )
+                values = f"{c_string(self.name(node))}, (long long){slot}"
+                c.line(f"return xnnc_fail(XNNC_BAD_INPUT, {text}, {values});")
 
     # Control flow.
 
@@ -222,9 +220,8 @@ class Steps:
                 write_check(c, self.name(loop), same, message, (length, actual))
                 c.line(f"{c.dim(length)} = {c.dim(actual)};")
         if place.kind == "buffer":
-            c.line(
-                f"XNNC_TRY(xnnc_extend(&m->buffers[{place.at}], {c.dims((iteration, value.nbytes))}));"
-            )
+            part = c.dims((iteration, value.nbytes))
+            c.line(f"XNNC_TRY(xnnc_extend(&m->buffers[{place.at}], {part}));")
         self.copy(f"{self.address(scan)} + {c.dim(iteration * value.nbytes)}", value)
         if scan.shape[0] in loop.attrs["defines"]:
             c.line(f"{c.dim(scan.shape[0])} = {c.dim(iteration + 1)};")

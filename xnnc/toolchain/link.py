@@ -24,6 +24,7 @@ _LINK_FLAGS = (
     *("-shared", "--gc-sections", "--strip-all", "--eh-frame-hdr", "--threads=1"),
     *("-zdefs", "-znow", "-znoexecstack", "--as-needed"),
     "-zlrodata-after-bss",  # Weights go last, so that code reaches all else by 32-bit offsets.
+    "-zmuldefs",  # The first definition wins, which is how omissions.py leaves kernels out.
     "--no-mmap-output-file",  # A full disk is then an error, not SIGBUS.
 )
 
@@ -43,7 +44,7 @@ def link_library(
     """Write the library `output`. The `sources` share one folder, which is used as scratch."""
     xnnpack = build_xnnpack(machine.arch, progress)
     glibc = capture_glibc(machine.arch, progress)
-    runtime = _build_runtime(machine.arch, xnnpack, progress)
+    runtime = build_runtime(machine.arch, xnnpack, progress)
 
     progress("linking")
     folder = sources[0].absolute().parent
@@ -69,12 +70,12 @@ def _compiler(arch: str, xnnpack: Path) -> list[str]:
     return [*clang_command(arch), f"-I{RUNTIME_FOLDER}", f"-I{xnnpack / 'include'}"]
 
 
-def _build_runtime(arch: str, xnnpack: Path, progress: Callable[[str], None]) -> Path:
+def build_runtime(arch: str, xnnpack: Path, progress: Callable[[str], None]) -> Path:
     """Return a folder with the objects that every library contains, and its `exports.map`."""
 
     def fill(result: Path, scratch: Path) -> None:
         progress("compiling the runtime")
-        (scratch / "notices.txt").write_text(_notices(xnnpack))
+        (scratch / "notices.txt").write_text(notices(xnnpack))
         (scratch / "notices.s").write_text(
             f'.section {NOTICES_SECTION},""\n.incbin "notices.txt"\n'
         )
@@ -90,7 +91,7 @@ def _build_runtime(arch: str, xnnpack: Path, progress: Callable[[str], None]) ->
     return ensure_entry(entry_path(f"runtime-{arch}", recipe), fill, progress)
 
 
-def _notices(xnnpack: Path) -> str:
+def notices(xnnpack: Path) -> str:
     licenses = {path.name: path for path in sorted((xnnpack / "licenses").iterdir())}
     licenses["zig's compiler-rt"] = ZIG.with_name("LICENSE")
     texts = (f"\n==== {name} ====\n\n{path.read_text()}" for name, path in licenses.items())

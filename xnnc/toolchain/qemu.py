@@ -1,54 +1,63 @@
-"""Finds qemu-hexagon, or unpacks it from Debian's package into the cache. Neither needs root."""
+"""Finds qemu, or unpacks it from Debian's package into the cache. Neither needs root."""
 
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from xnnc.core.errors import Error
 from xnnc.toolchain.cache import cache_folder, ensure_entry
 
-_PROGRAMS = ("qemu-hexagon", "qemu-hexagon-static")
+ARCHES = ("aarch64", "hexagon")
+
 # The static build was a package of its own until Debian 13.
-_PACKAGES = ("qemu-user-static", "qemu-user")
+_PACKAGES = {"qemu-user-static": "qemu-{}-static", "qemu-user": "qemu-{}"}
 
 
-def _cached() -> Path:
+def _cached(arch: str) -> Path:
     """runtime_c/emulator/cdsprpc.c looks here too."""
-    return cache_folder() / "qemu" / _PROGRAMS[0]
+    return cache_folder() / "qemu-user" / f"qemu-{arch}"
 
 
-def find_qemu() -> Path | None:
-    found = (shutil.which(name) for name in (str(_cached()), *_PROGRAMS))
-    return next((Path(path) for path in found if path), None)
+def find_qemu(arch: str) -> Path | None:
+    names = (str(_cached(arch)), f"qemu-{arch}", f"qemu-{arch}-static")
+    return next((Path(path) for path in map(shutil.which, names) if path), None)
 
 
-def _run(command: list[str], folder: Path) -> None:
-    """Apt needs the user's environment, for its proxy."""
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise Error(f"could not get qemu-hexagon: {command[0]}: {' '.join(result.stderr.split())}")
+def unpack_debian_package(name: str, folder: Path) -> None:
+    """Get a package through this machine's own apt sources, and leave apt's state as it was."""
+    if not shutil.which("apt-get"):
+        raise Error(f"there is no apt here to get {name}; install it in this system's own way")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+
+        def run(*command: str | Path) -> None:  # Apt needs the user's environment, for its proxy.
+            done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
+            if done.returncode:
+                raise Error(f"could not get {name}: {' '.join(done.stderr.split())}")
+
+        Path(scratch, "lists", "partial").mkdir(parents=True)
+        apt = ("apt-get", f"-oDir::State::Lists={scratch}/lists", f"-oDir::Cache={scratch}")
+        run(*apt, "update")
+        run(*apt, "download", name)
+        run("dpkg-deb", "--extract", next(Path(scratch).glob("*.deb")), folder.absolute())
 
 
-def ensure_qemu(progress: Callable[[str], None]) -> Path:
-    """Return qemu-hexagon, getting it through the machine's own apt sources if need be."""
+def ensure_qemu(arch: str, progress: Callable[[str], None]) -> Path:
+    """Return the qemu that runs programs of one of `ARCHES`, getting it if need be."""
 
     def fill(result: Path, scratch: Path) -> None:
-        progress("getting qemu-hexagon from Debian's package")
-        (scratch / "lists" / "partial").mkdir(parents=True)
-        apt = ["apt-get", f"-oDir::State::Lists={scratch}/lists", f"-oDir::Cache={scratch}"]
-        _run([*apt, "update"], scratch)
-        for package in _PACKAGES:
-            _run([*apt, "download", package], scratch)
-            _run(["dpkg-deb", "--extract", str(next(scratch.glob(f"{package}_*"))), "."], scratch)
-            for program in (scratch / "usr" / "bin" / name for name in _PROGRAMS):
-                if program.is_file() and not program.is_symlink():
-                    program.rename(result / _PROGRAMS[0])
-                    return
-        raise Error(f"neither {' nor '.join(_PACKAGES)} has qemu-hexagon")
+        progress("getting qemu from Debian's package")
+        for package, pattern in _PACKAGES.items():
+            unpack_debian_package(package, scratch)
+            programs = {each: scratch / "usr" / "bin" / pattern.format(each) for each in ARCHES}
+            if all(path.is_file() and not path.is_symlink() for path in programs.values()):
+                for each, path in programs.items():
+                    path.rename(result / _cached(each).name)
+                return
+        raise Error(f"neither {' nor '.join(_PACKAGES)} has qemu-{arch}")
 
-    if found := find_qemu():
+    if found := find_qemu(arch):
         return found
-    if not shutil.which("apt-get"):
-        raise Error("there is no apt here to get qemu-hexagon; install it, and put it on PATH")
-    return ensure_entry(_cached().parent, fill, progress) / _PROGRAMS[0]
+    ensure_entry(_cached(arch).parent, fill, progress)
+    return _cached(arch)
