@@ -15,18 +15,19 @@ from xnnc.passes.rewrite import rewrite
 __all__ = ["advantage", "generate", "lower", "takes_composite"]
 
 
-def _has_attention_kernel(node: Node) -> bool:
+def _has_kernel(node: Node) -> bool:
     return node.op in ATTENTIONS and working_type(node.output.dtype) == FLOAT32
 
 
 def takes_composite(node: Node) -> bool:
-    """Say whether this target can do better with a composite than with its definition."""
-    return node.op == "dequantize_weights" or _has_attention_kernel(node)
+    """Say whether a composite that no other target takes should reach `lower` whole."""
+    return node.op in ("quantized", "hybrid", "dequantize_weights") or _has_kernel(node)
 
 
 def lower(graph: Graph) -> Graph:
     """Turn every node that computes, and is in no region, into part of a `kernel` node."""
-    graph = inline_composites(rewrite(graph, *WEIGHT_LOWERINGS), _has_attention_kernel)
+    graph = inline_composites(graph, lambda n: n.op == "dequantize_weights" or _has_kernel(n))
+    graph = inline_composites(rewrite(graph, *WEIGHT_LOWERINGS), _has_kernel)
     for rules in (*ARITHMETIC_LOWERINGS, *LOWERINGS):
         graph = rewrite(graph, *rules)
     return join_pipelines(fuse(graph, ANCHORS))

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from xnnc.cpu_target.multiplier import Multiplier, Panel
+from xnnc.cpu_target.multiplier import Ahead, Multiplier, Panel
 from xnnc.cpu_target.tiles import FIRST_CACHE_SHARE, SECOND_CACHE_SHARE, Tiling
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
@@ -94,8 +94,11 @@ class Product:
         assert self.table
         matrices = self.batch if self.is_conv else self.node.inputs[1].shape[:-2]
         position = ravel(broadcast_index(batch, matrices), matrices) * self.tiling.panels + number
-        streams = self.right_bytes > _NEAR_WEIGHTS
-        return Panel(number, self.table, position * self.multiplier.panel_size, streams)
+        size = self.multiplier.panel_size
+        ahead = Ahead(self.table, (position + 1) * size, size)
+        return Panel(
+            number, self.table, position * size, ahead if self.right_bytes > _NEAR_WEIGHTS else None
+        )
 
     # The loops.
 

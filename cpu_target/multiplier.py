@@ -12,13 +12,22 @@ from xnnc.passes.loops.tir import Value
 
 
 @dataclass(frozen=True)
+class Ahead:
+    """Weights that are far from the core and needed next, so are fetched during this panel."""
+
+    memory: Memory
+    start: Dim
+    size: Dim
+
+
+@dataclass(frozen=True)
 class Panel:
     """One panel of the right operand, laid out [step, column] from `start`."""
 
     number: Dim
     memory: Memory
     start: Dim
-    streams: bool = False  # Set if the panel after it is next, and is far from the core.
+    ahead: Ahead | None = None
 
 
 @dataclass(frozen=True)
@@ -76,13 +85,13 @@ class Multiplier:
             for tile, rows in tiling.row_tiles(code, *tiles):
 
                 def right(step: Index, tile: Dim = tile, count: int = len(columns)) -> list[Value]:
-                    at, size = ravel(step, self.depth), self.panel_size
-                    if panel.streams:
+                    at = ravel(step, self.depth)
+                    if ahead := panel.ahead:
                         done = (tile - tiles[0]) * steps + at
                         share = (
                             min(dims.bounds(tiles[1] - tiles[0])[1], typical(tiling.tiles)) * steps
                         )
-                        prefetch_share(panel.memory, panel.start + size, size, done, share)
+                        prefetch_share(ahead.memory, ahead.start, ahead.size, done, share)
                     return [self.right_vector(panel, at, i * tiling.lanes) for i in range(count)]
 
                 lefts = list(map(left, rows))

@@ -104,8 +104,9 @@ class _Rows:
         width = self.lanes * _CHAINS
         if not self.along:
             return {lanes}
-        if isinstance(self.inner, int):
-            return {self.inner % width, width * (self.inner >= width)} - {0}
+        rest = self.inner - dims.floordiv(self.inner, width) * width
+        if isinstance(rest, int):
+            return {rest, width * (self.inner != rest)} - {0}
         return {width, self.lanes, 1}
 
     def walk(

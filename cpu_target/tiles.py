@@ -55,14 +55,19 @@ class Tiling:
         *,
         height: int = 0,
         spare: int = 0,
+        whole: bool = False,
     ) -> "Tiling":
-        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers."""
+        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers.
+
+        With `whole`, every panel is full.
+        """
         lanes, registers = kernel.lanes(dtype), kernel.machine.vector_registers - spare
         options = [
             cls(rows, columns, tall, vectors, lanes)
             for tall in ([height] if height else range(1, min(_MOST_ROWS, typical(rows)) + 1))
             for vectors in range(1, min(_MOST_VECTORS, math.ceil(typical(columns) / lanes)) + 1)
             if tall * vectors + (vectors if tall > 1 else 1) < registers
+            and not (whole and columns % (vectors * lanes) != 0)
         ]
         return min(options, key=lambda tiling: tiling.cycles_per_step)
 
@@ -147,7 +152,7 @@ class Tiling:
     def pack(self, matrices: Array) -> Array:
         """Turn [..., depth, columns] into [..., panels, depth, width], filling up with zeros."""
         *batch, depth, columns = matrices.shape
-        packed = np.zeros((*batch, typical(self.panels), depth, self.width), matrices.dtype)
+        packed = np.zeros((*batch, -(-columns // self.width), depth, self.width), matrices.dtype)
         for panel, start in enumerate(range(0, columns, self.width)):
             part = matrices[..., start : start + self.width]
             packed[..., panel, :, : part.shape[-1]] = part

@@ -23,7 +23,7 @@ class Limits:
     bytes_per_second: float
 
     def seconds(self, macs: int, size: int) -> float:
-        """Return the least time for this arithmetic and this traffic, were they to overlap fully."""
+        """Return the least time for this arithmetic and this traffic, overlapping fully."""
         return max(macs / self.macs_per_second, size / self.bytes_per_second)
 
 

@@ -30,7 +30,8 @@ _MARGIN = 1.1
 def fastest_run(library: Path, threads: int | None, seconds: float) -> float:
     """Return the least time that a library's steps took, over runs on seeded inputs."""
     with load(library, threads) as model, model.profile() as nanoseconds:
-        feeds, end, times = make_feeds(model.inputs, {}), time.perf_counter() + seconds, []
+        feeds, end = make_feeds(model.inputs, {}), time.perf_counter() + seconds
+        times: list[int] = []
         while len(times) < 3 or time.perf_counter() < end:
             nanoseconds[:] = 0
             model.run(feeds)

@@ -39,7 +39,7 @@ class Kernels:
 
     def __init__(self, machine: Machine, weights: Weights, generate: Generator) -> None:
         self._machine, self._weights, self._generate = machine, weights, generate
-        self._functions: dict[str, Any] = {}
+        self.functions: dict[str, Any] = {}
         self._names_by_hash: dict[int, list[str]] = {}
         # LLVM works on finished functions while Python writes the next ones.
         self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
@@ -47,7 +47,7 @@ class Kernels:
 
     @property
     def names(self) -> list[str]:
-        return list(self._functions)
+        return list(self.functions)
 
     def add(self, group: Node) -> Launch:
         body = group.attrs["body"]
@@ -64,18 +64,18 @@ class Kernels:
     def _intern(self, kind: str, function: Any) -> str:
         similar = self._names_by_hash.setdefault(tvm_ffi.structural_hash(function), [])
         for name in similar:
-            if tvm_ffi.structural_equal(self._functions[name], function):
+            if tvm_ffi.structural_equal(self.functions[name], function):
                 return name
-        name = f"kernel_{len(self._functions)}_{kind}"
+        name = f"kernel_{len(self.functions)}_{kind}"
         similar.append(name)
-        self._functions[name] = function
-        if len(self._functions) % _KERNELS_PER_OBJECT == 0:
+        self.functions[name] = function
+        if len(self.functions) % _KERNELS_PER_OBJECT == 0:
             self._start_object()
         return name
 
     def _start_object(self) -> None:
         if names := self.names[len(self._objects) * _KERNELS_PER_OBJECT :]:
-            functions = {name: self._functions[name] for name in names}
+            functions = {name: self.functions[name] for name in names}
             self._objects.append(self._pool.submit(_compile_object, functions, self._machine))
 
     def compile(self, folder: Path) -> list[Path]:

@@ -37,6 +37,12 @@ def test_softmax_of_any_size_is_one_kernel(axis):
     assert len(check(proto, *feeds, runs_on="tvm").steps) == 1
 
 
+def test_a_dynamic_row_may_have_a_fixed_remainder():
+    nodes = [node("Concat", "x x x x more", "joined", axis=0), node("ReduceSum", "joined")]
+    proto = model(nodes, {"x": (np.float32, ["n", 16])}, constants={"more": random(1, 16)})
+    check(proto, {"x": random(3, 16)}, runs_on="tvm")
+
+
 @pytest.mark.parametrize("shape", [(4_000_000,), (400_000, 9)])
 def test_a_long_sum_does_not_drift(shape):
     x = np.full(shape, 0.1, np.float32)
