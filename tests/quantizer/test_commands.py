@@ -1,0 +1,58 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.quantizer.models import feeds, perceptron, weights
+from tests.support import samples
+from xnnc.cli.main import main
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(perceptron(), "model.onnx")
+    return lambda line: (main(line.split()), *capsys.readouterr())
+
+
+def test_compile_inspect_and_verify_an_int8_library(cli, tmp_path):
+    (tmp_path / "data").mkdir()
+    *calibration, unseen = feeds((16, 128), 5)
+    for index, feed in enumerate(calibration):
+        np.savez(f"data/{index}.npz", **feed)
+    np.savez("unseen.npz", **unseen)
+    np.savez("loud.npz", x=20 * unseen["x"])
+
+    status, out, _ = cli("compile model.onnx --backend xnnpack --precision int8 --calibration data")
+    cost = json.loads(cli("inspect model.so --json")[1])["precision"]
+    assert status == 0
+    assert f"{cost['error']:.2%} relative L2 error against float, on 4 calibration samples" in out
+    assert all(f"{layer['name']} " in out for layer in cost["layers"])
+
+    assert cli("verify model.onnx model.so unseen.npz")[0] == 0
+    status, out, _ = cli("verify model.onnx model.so")
+    assert status == 0
+    assert "unlike its calibration data" in out
+    assert cli("verify model.onnx model.so unseen.npz --tolerance 1e-4")[0] == 1
+    status, _, err = cli("verify model.onnx model.so loud.npz")
+    assert status == 1
+    assert "calibrate on inputs like these" in err
+
+    onnx.save(perceptron(weights(128, 256) * 1.01), "retrained.onnx")
+    status, _, err = cli("verify retrained.onnx model.so unseen.npz")
+    assert status == 1
+    assert "of another model" in err
+
+
+def test_an_error_measured_on_seeded_inputs_says_so(cli):
+    _, out, _ = cli("compile model.onnx --backend xnnpack --precision dynamic-int8")
+    assert "on seeded random inputs" in out
+    assert cli("verify model.onnx model.so")[0] == 0
+
+
+def test_a_model_with_nothing_to_lower_says_so(cli):
+    onnx.save(samples.lookup(), "model.onnx")
+    status, out, _ = cli("compile model.onnx --precision int4")
+    assert status == 0
+    assert "int4 changed nothing" in out
