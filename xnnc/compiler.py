@@ -1,7 +1,6 @@
 """The driver: from a model file to a library."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -9,6 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from xnnc import cpu_target, passes
+from xnnc.anatomy import arena_blocks, source_edges
 from xnnc.core.errors import Error
 from xnnc.core.machine import find_machine
 from xnnc.core.options import Options
@@ -18,6 +18,7 @@ from xnnc.interface import describe_tensors
 from xnnc.ir.graph import Model
 from xnnc.ir.relax import from_relax, to_relax
 from xnnc.ir.weights import Weights
+from xnnc.ir_dump import NO_DUMP, IrDump
 from xnnc.library_file import FORMAT_VERSION
 from xnnc.passes.loops.codegen import Kernels
 from xnnc.passes.memory import plan_memory
@@ -25,7 +26,8 @@ from xnnc.placement import choose_targets, count_source_macs, report_nodes
 from xnnc.quantizer import Calibration, Trials, check_request, lower_precision
 from xnnc.relay_frontend import Source, import_model
 from xnnc.toolchain import link_library
-from xnnc.toolchain.link import RUNTIME_FOLDER
+from xnnc.toolchain.omissions import omit_unused_kernels
+from xnnc.toolchain.project import write_project
 
 _PROGRAM_FILE, _DATA_FILE = "program.c", "data.S"
 
@@ -41,6 +43,7 @@ def compile(
     calibration: Calibration | None = None,
     offload: str | None = None,
     emit_c: str | os.PathLike[str] | None = None,
+    dump_ir: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Report:
     """Compile an ONNX, TFLite or PyTorch model into the library `output`, and say what went where.
@@ -66,11 +69,9 @@ def compile(
             if precision:
                 trials = Trials(imported, _build_trial, folder)
                 imported, cost = lower_precision(trials, model, options, calibration, say)
-            report = _build(imported, options, folder, draft, say, cost)
+            report = _build(imported, options, folder, draft, say, cost, dump=IrDump(dump_ir))
             if emit_c is not None:
-                Path(emit_c).mkdir(parents=True, exist_ok=True)
-                for source in (*folder.rglob("*program.c"), *RUNTIME_FOLDER.glob("*.[ch]")):
-                    shutil.copy(source, emit_c)
+                write_project(Path(emit_c), folder, find_machine(target).arch, say)
             draft.replace(output)
     except OSError as error:
         raise Error(f"cannot compile to {output}: {error}") from error
@@ -91,20 +92,25 @@ def _build(
     library: Path,
     say: Callable[[str], None],
     precision: PrecisionReport | None = None,
+    dump: IrDump = NO_DUMP,
 ) -> Report:
     """Write the sources and objects into `folder`, and link them into `library`."""
     say("optimising the graph")
+    edges = source_edges(dump.graph("imported", model.graph))
     machine = find_machine(options.target)
     macs, targets = count_source_macs(model.graph), choose_targets(options, machine)
-    model = from_relax(passes.optimize(to_relax(model), targets, cpu_target.takes_composite))
+    model = from_relax(
+        passes.optimize(to_relax(model), targets, cpu_target.takes_composite, dump.graph)
+    )
     nodes = report_nodes(model, macs, targets)
-    model = replace(model, graph=cpu_target.lower(model.graph))
+    model = replace(model, graph=dump.graph("fused", cpu_target.lower(model.graph)))
     plan = plan_memory(model.graph)
 
     say("generating kernels")
     with closing(Weights(folder / WEIGHTS_FILE)) as weights:
         kernels = Kernels(machine, weights, cpu_target.generate)
         program = emit_program(model, plan, machine, kernels, weights, folder)
+    dump.kernels(kernels.functions)
     report = Report(
         FORMAT_VERSION,
         asdict(options)
@@ -116,8 +122,10 @@ def _build(
         weights.size,
         plan.arena_bytes,
         precision,
+        edges=edges,
+        blocks=arena_blocks(model.graph, plan),
     )
-    (folder / _PROGRAM_FILE).write_text(program.text)
+    (folder / _PROGRAM_FILE).write_text(omit_unused_kernels(program.text, machine.arch, say))
     (folder / _DATA_FILE).write_text(DATA_ASSEMBLY)
     (folder / REPORT_FILE).write_text(report.to_json())
     sources = [folder / _PROGRAM_FILE, folder / _DATA_FILE]

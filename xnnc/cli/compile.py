@@ -48,7 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=OFFLOADS,
         help="hexagon: run quantized regions on the DSP; hexagon-float: float ones too",
     )
-    parser.add_argument("--emit-c", type=Path, metavar="DIR", help="keep the generated sources")
+    parser.add_argument(
+        "--emit-c", type=Path, metavar="DIR", help="also write a CMake project that builds it"
+    )
+    parser.add_argument("--dump-ir", type=Path, metavar="DIR", help="write the IR after each pass")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -5,6 +5,7 @@ import dataclasses
 import json
 from collections import defaultdict
 
+from xnnc.cli import page
 from xnnc.cli.arguments import add_library
 from xnnc.cli.precision import print_precision
 from xnnc.cli.terminal import format_bytes, plural, print_placement, print_table, shell_word
@@ -18,9 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     view = parser.add_mutually_exclusive_group()
     view.add_argument("--json", action="store_true", help="print the whole report, with every node")
     view.add_argument("--notices", action="store_true", help="print the licences that it carries")
+    page.add_arguments(parser, view)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if page.is_requested(arguments):
+        return page.run(arguments)
     report = read_report(arguments.library)
     if arguments.json:
         print(json.dumps(dataclasses.asdict(report), indent=2))

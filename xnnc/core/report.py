@@ -40,6 +40,16 @@ class StepReport:
 
 
 @dataclass(frozen=True)
+class BlockReport:
+    """A tensor in the arena."""
+
+    offset: int
+    bytes: int
+    first_step: int  # Positions in `Report.steps`.
+    last_step: int
+
+
+@dataclass(frozen=True)
 class LayerReport:
     """A layer that the `precision` option applies to, named after its first source node."""
 
@@ -73,6 +83,8 @@ class Report:
     weight_bytes: int
     arena_bytes: int  # Planned tensors of fixed size; XNNPACK plans the inside of its regions.
     precision: PrecisionReport | None = None
+    edges: tuple[tuple[int, int], ...] = ()  # A writer and a reader, as positions in `nodes`.
+    blocks: tuple[BlockReport, ...] = ()
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -89,4 +101,6 @@ class Report:
         if precision := fields.get("precision"):
             layers = tuple(LayerReport(**layer) for layer in precision["layers"])
             fields["precision"] = PrecisionReport(**precision | {"layers": layers})
+        fields["edges"] = tuple(map(tuple, fields.get("edges", ())))
+        fields["blocks"] = tuple(BlockReport(**block) for block in fields.get("blocks", ()))
         return cls(**fields)

@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from xnnc.core.errors import Error
 from xnnc.toolchain.cache import ensure_entry, entry_path
-from xnnc.toolchain.debian import unpack_packages
 from xnnc.toolchain.link import RUNTIME_FOLDER
-from xnnc.toolchain.qemu import ensure_qemu
+from xnnc.toolchain.qemu import ensure_qemu, unpack_debian_package
 from xnnc.toolchain.tools import ZIG, run_tool, zig_target, zig_version
 
-_DEBIAN_NAMES = {"aarch64": "arm64", "x86_64": "amd64"}
+_LIBC_PACKAGES = {"aarch64": "libc6-arm64-cross"}
 _RUNNER = RUNTIME_FOLDER / "runner" / "runner.c"
 
 
@@ -21,7 +21,9 @@ def runner_command(arch: str, progress: Callable[[str], None]) -> list[str | Pat
 
 def qemu_command(arch: str, progress: Callable[[str], None]) -> list[str | Path]:
     """Return the start of a command that runs a program for `arch`."""
-    return [ensure_qemu(progress, arch), "-L", _ensure_libc(arch, progress)]
+    if arch not in _LIBC_PACKAGES:
+        raise Error(f"xnnc cannot emulate {arch}, only {', '.join(_LIBC_PACKAGES)}")
+    return [ensure_qemu(arch, progress), "-L", _ensure_libc(arch, progress)]
 
 
 def _ensure_libc(arch: str, progress: Callable[[str], None]) -> Path:
@@ -29,12 +31,12 @@ def _ensure_libc(arch: str, progress: Callable[[str], None]) -> Path:
     installed = Path(f"/usr/{arch}-linux-gnu")
     if (installed / "lib" / "libc.so.6").exists():
         return installed
-    package = f"libc6-{_DEBIAN_NAMES[arch]}-cross"
+    package = _LIBC_PACKAGES[arch]
 
     def fill(result: Path, scratch: Path) -> None:
         progress(f"getting the C library for {arch} from Debian's package")
-        (root,) = unpack_packages([package], scratch)
-        shutil.copytree(root / installed.relative_to("/"), result, dirs_exist_ok=True)
+        unpack_debian_package(package, scratch)
+        shutil.copytree(scratch / installed.relative_to("/"), result, dirs_exist_ok=True)
 
     return ensure_entry(entry_path(f"libc-{arch}", package), fill, progress)
 

@@ -8,7 +8,7 @@ from xnnc.cli.terminal import printable
 Content = Element | str
 
 
-def tag(name: str, *children: Content, **attributes: object) -> Element:
+def tag(name: str, /, *children: Content, **attributes: object) -> Element:
     """Make an element. `class_` is spelled "class", and `http_equiv` "http-equiv"."""
     spelled = {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()}
     element = Element(name, spelled)
