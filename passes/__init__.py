@@ -25,19 +25,30 @@ from xnnc.passes.rewrite import rewrite
 __all__ = ["Target", "optimize", "simplify"]
 
 
-def simplify(graph: Graph) -> Graph:
+# Is shown the graph that each pass leaves, under the pass's name, and returns it.
+Observer = Callable[[str, Graph], Graph]
+
+
+def _unobserved(name: str, graph: Graph) -> Graph:
+    return graph
+
+
+def simplify(graph: Graph, after: Observer = _unobserved) -> Graph:
     """Do the rewrites that suit every target."""
-    graph = rewrite(graph, *SPELLINGS, *QUANTIZED_WEIGHTS)
+    graph = after("spellings", rewrite(graph, *SPELLINGS, *QUANTIZED_WEIGHTS))
     # Layout comes before the rules below, so that no transpose stands inside their patterns.
-    graph = rewrite(graph, *SINK_TRANSPOSES)
-    graph = rewrite(graph, *QUANTIZED_WEIGHTS, transpose_to_reshape)
+    graph = after("layout", rewrite(graph, *SINK_TRANSPOSES))
+    graph = after("weights", rewrite(graph, *QUANTIZED_WEIGHTS, transpose_to_reshape))
     # Activations first: folding a scale into the weights could take a piece of one.
-    graph = rewrite(graph, *IDIOMS)
-    return rewrite(graph, *FOLD_INTO_WEIGHTS)
+    graph = after("idioms", rewrite(graph, *IDIOMS))
+    return after("folding", rewrite(graph, *FOLD_INTO_WEIGHTS))
 
 
 def optimize(
-    module: RelaxModel, targets: Sequence[Target], fallback_takes: Callable[[Node], bool]
+    module: RelaxModel,
+    targets: Sequence[Target],
+    fallback_takes: Callable[[Node], bool],
+    after: Observer = _unobserved,
 ) -> RelaxModel:
     """Simplify `module`, and outline the regions that each target takes, the first choice first.
 
@@ -49,12 +60,13 @@ def optimize(
         return fallback_takes(node) or any(not target.refusal(node) for target in remaining)
 
     model = from_relax(module)
-    graph = inline_composites(form_quantized(simplify(model.graph)), is_taken)
-    graph = rewrite(graph, transpose_to_reshape, *FOLD_INTO_WEIGHTS)
-    graph = hoist_checks(materialize_dims(graph))
+    graph = after("quantized", form_quantized(simplify(model.graph, after)))
+    graph = after("inlined", inline_composites(graph, is_taken))
+    graph = after("refolding", rewrite(graph, transpose_to_reshape, *FOLD_INTO_WEIGHTS))
+    graph = after("checks", hoist_checks(materialize_dims(graph)))
     while remaining:
         target = remaining.pop(0)
-        graph = partition(graph, target)
+        graph = after(f"regions-{target.name}", partition(graph, target))
         if target.declined:  # What it gave back may be a composite that no other takes whole.
             graph = inline_composites(graph, is_taken)
     return to_relax(replace(model, graph=graph))

@@ -2,7 +2,7 @@
 
 import graphlib
 import os
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -91,8 +91,11 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
         yield from (name for name in read + [v.name for v in graph.output] if name not in own)
 
 
-def check_order(nodes: Iterable[onnx.NodeProto], given: Container[str]) -> None:
-    """Refuse nodes that define a value twice, form a cycle, or come before their inputs."""
+def running_order(nodes: Iterable[onnx.NodeProto], given: Container[str]) -> Sequence[int]:
+    """Return the nodes' positions with each after its inputs. Refuse cycles and redefinitions.
+
+    ONNX asks for sorted nodes, but ONNX Runtime's float16 converter appends its casts.
+    """
     nodes = list(nodes)
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
@@ -104,13 +107,10 @@ def check_order(nodes: Iterable[onnx.NodeProto], given: Container[str]) -> None:
         index: [producers[name] for name in names_read(node) if name in producers]
         for index, node in enumerate(nodes)
     }
-    late = next(((i, j) for i, earlier in needs.items() for j in earlier if j >= i), None)
-    if late is None:
-        return
+    if all(producer < index for index, earlier in needs.items() for producer in earlier):
+        return range(len(nodes))
     try:
-        graphlib.TopologicalSorter(needs).prepare()
+        return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
         cycle = " -> ".join(repr(name_of(nodes[index])) for index in error.args[1][:10])
         raise Error(f"the graph has a cycle: {cycle}") from None
-    reader, writer = (name_of(nodes[index]) for index in late)
-    raise Error(f"the nodes are not in topological order: {reader!r} comes before {writer!r}")

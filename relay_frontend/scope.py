@@ -15,7 +15,7 @@ from onnx import AttributeProto
 from xnnc.core.errors import Error, Unsupported
 from xnnc.ir.graph import Tensor, constant, origin
 from xnnc.relay_frontend.arguments import Value
-from xnnc.relay_frontend.model_file import check_order, domain_of, name_of, subgraphs
+from xnnc.relay_frontend.model_file import domain_of, name_of, running_order, subgraphs
 from xnnc.relay_frontend.operators import find_operator
 from xnnc.relay_frontend.tensors import TensorReader
 
@@ -66,9 +66,9 @@ class Scope:
         """Convert `nodes`, and return the values called `outputs`."""
         if self.depth > MAX_NESTING:
             raise _OverLimit(f"functions and subgraphs nest over {MAX_NESTING} deep, or recurse")
-        check_order(nodes, self.values.maps[0])
         failures = []
-        for index, node in enumerate(nodes):
+        for index in running_order(nodes, self.values.maps[0]):
+            node = nodes[index]
             if next(self.converted) >= MAX_NODES:
                 raise _OverLimit(f"the model expands to over {MAX_NODES} nodes")
             try:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from xnnc.ir.dtypes import FLOAT16
-from xnnc.ir.graph import Graph, Node, Tensor
+import numpy as np
+
+from xnnc.ir.dtypes import FLOAT16, FLOAT32
+from xnnc.ir.graph import DType, Graph, Node, Tensor
 from xnnc.xnn_target.calls import Bounds, Sizes, UnaryParams
 from xnnc.xnn_target.values import Coded
 
@@ -17,7 +19,7 @@ Edits = dict[Node, Node | None]
 
 def simplify(graph: Graph) -> Graph:
     graph = _without_unread_calls(_without_repeated_conversions(graph))
-    for fusion in (_fuse_clamp, _fuse_transpose):
+    for fusion in (_fuse_clamp, _fuse_round_trip, _fuse_transpose):
         graph = _apply(fusion, graph)
     return graph
 
@@ -80,20 +82,44 @@ def _merged_sources(*calls: Node) -> tuple[int, ...]:
     return tuple(dict.fromkeys(source for call in calls for source in call.sources))
 
 
+def _converts(call: Node, source: DType, result: DType) -> bool:
+    return _is_conversion(call) and (call.inputs[0].dtype, call.output.dtype) == (source, result)
+
+
+def _commutes(call: Node, bounds: Sequence[float]) -> bool:
+    """Say whether clamping before `call` gives the same as clamping after it."""
+    if _converts(call, FLOAT16, FLOAT32) or _converts(call, FLOAT32, FLOAT16):
+        with np.errstate(over="ignore"):
+            return np.array_equal(np.array(bounds, FLOAT16), bounds)
+    return call.op == "static_reshape"
+
+
+def _fuse_round_trip(narrowing: Node, private_producer: PrivateProducer) -> Edits:
+    """Drop a conversion to float32 and back, which a fused clamp leaves behind."""
+    is_narrowing = _converts(narrowing, FLOAT32, FLOAT16)
+    widening = private_producer(narrowing.inputs[0]) if is_narrowing else None
+    if not widening or not _converts(widening, FLOAT16, FLOAT32):
+        return {}
+    source = private_producer(widening.inputs[0])
+    if not source:
+        return {}
+    return {source: replace(source, outputs=narrowing.outputs), widening: None, narrowing: None}
+
+
 def _fuse_clamp(clamp: Node, private_producer: PrivateProducer) -> Edits:
-    """Move a clamp into the bounds of the call before it, looking through reshapes.
+    """Move a clamp into the bounds of the call before it, through reshapes and float casts.
 
     This must leave XNNPACK nothing to fuse: its own version overwrites a convolution's padding
     when the range excludes 0, and merges ranges that do not overlap wrongly.
     """
     if clamp.attrs.get("type") != "xnn_unary_clamp":
         return {}
+    low, high = clamp.attrs["params"].values
     previous = producer = private_producer(clamp.inputs[0])
-    while producer and producer.op == "static_reshape":
+    while producer and _commutes(producer, (low, high)):
         producer = private_producer(producer.inputs[0])
     if not previous or not producer or (inner := _bounds_of(producer)) is None:
         return {}
-    low, high = clamp.attrs["params"].values
     bounds = Bounds(*(min(max(end, low), high) for end in inner))
     change = (
         {"params": UnaryParams("clamp", bounds)} if producer.op == "unary" else {"bounds": bounds}

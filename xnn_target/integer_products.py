@@ -240,7 +240,10 @@ def hybrid(node: Node) -> Tensor:
             if as_image
             else partial(_fully_connected, operand)
         )
-        result = multiply(filters, constant(bias))
+        # The kernels for float inputs would multiply a bias by the weights' scales.
+        late = axes is None and bias.any()
+        result = multiply(filters, constant(np.zeros_like(bias) if late else bias))
+        result = binary("add", result, constant(bias)) if late else result
         if not zeros.any():
             return result
         sums = multiply(*_block_sums(values.shape, zeros.shape[1], parts.weights.block[0]))

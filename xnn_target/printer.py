@@ -9,7 +9,7 @@ import numpy as np
 from xnnc.core.c_text import c_float, c_string
 from xnnc.ir import dims
 from xnnc.ir.dtypes import FLOAT16, FLOAT32, INT32
-from xnnc.ir.graph import Graph, Node, SourceNode, Tensor
+from xnnc.ir.graph import Array, Graph, Node, SourceNode, Tensor
 from xnnc.ir.ops.quantized import Grid
 from xnnc.ir.weights import Weights
 from xnnc.xnn_target.calls import Sizes, UnaryParams, sizes_or_zero
@@ -18,6 +18,7 @@ from xnnc.xnn_target.rules import plan
 from xnnc.xnn_target.values import Coded, Coding, assign_grids
 
 _DATATYPES = {FLOAT32: "fp32", FLOAT16: "fp16", INT32: "int32"}
+_PACKING = ("convolution_2d", "depthwise_convolution_2d", "deconvolution_2d", "fully_connected")
 _LINE_LENGTH = 100
 _UNBREAKABLE_SPACE = "\0"
 
@@ -43,6 +44,7 @@ def emit_region(name: str, region: Graph, weights: Weights, sources: Sequence[So
         f"static xnnc_status {name}(xnn_subgraph_t subgraph) {{",
         '  const char* node = "";',
         f"  uint32_t value[{len(printer.ids)}];",
+        *["  const float* wide;"] * printer.widens,
     ]
     return "\n".join([*head, *printer.lines, "  return XNNC_OK;", "}", ""])
 
@@ -76,6 +78,23 @@ def _unread(graph: Graph) -> set[Tensor]:
     return {tensor for call in graph.nodes for tensor in call.outputs if tensor not in graph.users}
 
 
+def _only_packed(graph: Graph) -> set[Tensor]:
+    """Return the weights that XNNPACK does not read again once it has made its own copy."""
+    return {
+        call.inputs[1]
+        for call in graph.nodes
+        if call.op in _PACKING and len(graph.users[call.inputs[1]]) == 1
+    }
+
+
+def _as_halves(weights: Tensor) -> Array | None:
+    if weights.dtype != FLOAT32:
+        return None
+    with np.errstate(over="ignore"):
+        halves = weights.array.astype(FLOAT16)
+    return halves if np.array_equal(halves, weights.array) else None
+
+
 def _spell(value: Any) -> str:
     """Spell an attribute of a call as one or more C arguments."""
     match value:
@@ -102,6 +121,8 @@ class _Printer:
     def __init__(self, graph: Graph, grids: Mapping[Tensor, Grid], weights: Weights) -> None:
         self.lines: list[str] = []
         self.ids: dict[Tensor, str] = {}
+        self.widens = False
+        self._packed = _only_packed(graph)
         self._grids, self._weights = grids, weights
         self._external = {tensor: i for i, tensor in enumerate((*graph.inputs, *graph.outputs))}
         persistent = _broadcast_at_run_time(graph) | _unread(graph)
@@ -118,7 +139,7 @@ class _Printer:
             # A dynamic dimension is 1 until the first run reshapes the subgraph.
             shape = Sizes(tuple(dim or 1 for dim in sizes_or_zero(tensor.shape).items))
             coding = self._coding(tensor)
-            data = self._weights.add(tensor.array) if tensor.is_constant else None
+            data = self._data(tensor) if tensor.is_constant else None
             self._define(
                 coding.function,
                 f"xnn_datatype_{coding.datatype}",
@@ -132,6 +153,18 @@ class _Printer:
                 f"&{self.ids[tensor]}",
             )
         return self.ids[tensor]
+
+    def _data(self, tensor: Tensor) -> str:
+        """Store a constant. float32 weights that are exact in float16 take half the room."""
+        halves = _as_halves(tensor) if tensor in self._packed else None
+        if halves is None:
+            return self._weights.add(tensor.array)
+        self.widens = True
+        self.lines += [
+            f"  wide = xnnc_widen({self._weights.add(halves)}, {halves.size});",
+            "  if (!wide) return xnnc_out_of_memory();",
+        ]
+        return "wide"
 
     def _coding(self, tensor: Tensor) -> Coding:
         if isinstance(tensor, Coded) and tensor.coding:

@@ -31,7 +31,7 @@ _LARGEST_PARAMETER = 2**31 - 1
 
 _SINGLE = frozenset([FLOAT32])
 # float16 is computed as such only where one rounding gives the result. XNNPACK's other float16
-# kernels keep sums or intermediate values in 16 bits on some CPUs, so those rules get float32.
+# kernels keep sums in 16 bits on some CPUs, or drop NaN, so those rules are given float32.
 _FLOATS = _SINGLE | {FLOAT16}
 _MOVABLE = _FLOATS | BYTES
 

@@ -93,7 +93,6 @@ def test_an_axis_from_the_inputs_names_just_those_inputs():
     ("nodes", "message"),
     [
         ([node("Relu", "y", "a"), node("Relu", "a")], "cycle: 'a' -> 'y' -> 'a'"),
-        ([node("Relu", "a"), node("Relu", "x", "a")], "not in topological order: 'y' comes before"),
         ([node("Relu", "x"), node("Relu", "x")], "'y' is defined twice"),
         ([node("Relu", "ghost")], "nothing defines the value 'ghost'"),
         ([node("Relu", "x", "z")], "nothing defines the value 'y'"),

@@ -59,7 +59,7 @@ def test_weights_alone(backend):
     x = b.input(random(3, 5, 70))
     for dtype in (np.int8, np.uint8, int4, uint4):
         values, zero_points = integers(70, 33, dtype=dtype), integers(33, dtype=dtype)
-        b.output(b.op("MatMul", x, b.real(values, scales(33), axis=1)))
+        b.output(b.op("Add", b.op("MatMul", x, b.real(values, scales(33), axis=1)), random(33)))
         b.output(b.op("MatMul", x, b.real(values, scales(33) - 0.01, zero_points, axis=1)))
     assert_placed(b.check(backend=backend), backend)
 
