@@ -103,7 +103,7 @@ def hvx_rule(node: Node) -> Callable[[Node], Tensor] | None:
 def refusal(node: Node, *, floats: bool) -> str | None:
     """Say why the DSP does not take `node`, or return None if it does."""
     tensors = (*node.inputs, *node.outputs)
-    if not node.outputs or any(dims_in([*(t.shape for t in tensors), *node.attrs.values()])):
+    if not node.outputs or [*dims_in([*(t.shape for t in tensors), *node.attrs.values()])]:
         return "the DSP needs fixed shapes"
     if not all(0 < dims.estimate(tensor.nbytes) <= _LARGEST_TENSOR for tensor in tensors):
         return "a tensor is empty, or too large for the DSP"
