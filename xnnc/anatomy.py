@@ -9,8 +9,16 @@ _STEPS = ("kernel", "region")
 
 
 def source_edges(graph: Graph) -> tuple[tuple[int, int], ...]:
-    """Return each pair of source nodes of an imported graph where the second reads the first."""
-    writers = {tensor: node.sources for node in graph.nodes for tensor in node.outputs}
+    """Return each pair of source nodes of an imported graph where the second reads the first.
+
+    Nodes that only prepare weights are left out: their long edges would hide the flow of data.
+    """
+    writers = {
+        tensor: node.sources
+        for node in graph.nodes
+        for tensor in node.outputs
+        if not all(read.is_constant for read in node.reads)
+    }
     edges = {
         (writer, reader)
         for node in graph.nodes

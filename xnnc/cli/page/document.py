@@ -63,7 +63,7 @@ def _summary(report: Report) -> Iterator[Element]:
     if report.precision:
         facts.append(("error against float", f"{report.precision.error:.2%}"))
     for kind, tensors in (("input", report.inputs), ("output", report.outputs)):
-        facts += ((f"{kind} {t.name}", f"{t.dtype} {format_shape(t.shape)}") for t in tensors)
+        facts += ((kind, f"{t.name}: {t.dtype} {format_shape(t.shape)}") for t in tensors)
     yield tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in facts))
 
     total = sum(node.macs for node in report.nodes)
@@ -98,12 +98,17 @@ def _fallbacks(report: Report) -> Element:
     groups = defaultdict(list)
     for position, node in enumerate(report.nodes):
         if node.reason and node.backend != "folded":
-            groups[node.op, node.backend, node.reason].append(position)
+            groups[node.backend, node.reason].append(position)
     rows: list[list[Content]] = [
-        [tag("a", plural(len(found), "node"), href=f"#node-{found[0]}"), op, chip(backend), reason]
-        for (op, backend, reason), found in sorted(groups.items(), key=lambda g: -len(g[1]))
+        [
+            tag("a", plural(len(found), "node"), href=f"#node-{found[0]}"),
+            ", ".join(dict.fromkeys(report.nodes[at].op for at in found)),
+            chip(backend),
+            reason,
+        ]
+        for (backend, reason), found in sorted(groups.items(), key=lambda group: -len(group[1]))
     ]
-    columns = {"": "number", "Operator": "name", "Runs on": "short", "Reason": "prose"}
+    columns = {"": "number", "Operators": "name", "Runs on": "short", "Reason": "prose"}
     return table(columns, rows, "fallback") if rows else tag("p", "None.")
 
 

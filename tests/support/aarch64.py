@@ -1,0 +1,16 @@
+"""Moves tests to qemu-aarch64: `pytest -p tests.support.aarch64 tests/xnn_target`."""
+
+import functools
+
+import pytest
+
+import xnnc
+from xnnc.emulated import load_or_emulate
+
+
+@pytest.fixture(autouse=True, scope="module")
+def on_aarch64():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(xnnc, "compile", functools.partial(xnnc.compile, target="aarch64"))
+        patch.setattr(xnnc, "load", lambda path, threads=2: load_or_emulate(path, threads, print))
+        yield
