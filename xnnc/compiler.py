@@ -28,6 +28,7 @@ from xnnc.relay_frontend import Source, import_model
 from xnnc.toolchain import link_library
 from xnnc.toolchain.omissions import omit_unused_kernels
 from xnnc.toolchain.project import write_project
+from xnnc.tuning import Tuner
 
 _PROGRAM_FILE, _DATA_FILE = "program.c", "data.S"
 
@@ -42,6 +43,7 @@ def compile(
     precision: str | None = None,
     calibration: Calibration | None = None,
     offload: str | None = None,
+    tune: bool = False,
     emit_c: str | os.PathLike[str] | None = None,
     dump_ir: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
@@ -51,7 +53,7 @@ def compile(
     If anything fails, `xnnc.Error` is raised and an existing `output` is left as it was.
     """
     target = find_machine(target).name
-    options = Options(dict(input_shapes or {}), target, backend, offload, precision)
+    options = Options(dict(input_shapes or {}), target, backend, offload, precision, tune)
     check_request(precision, calibration)
     say = progress or (lambda _: None)
     output = Path(output)
@@ -78,9 +80,9 @@ def compile(
     return report
 
 
-def _build_trial(model: Model, library: Path) -> None:
-    """Build a library that the quantizer runs here, in the way that is quickest to compile."""
-    options = Options(target=find_machine("host").name, backend="xnnpack")
+def _build_trial(model: Model, backend: str, library: Path) -> None:
+    """Build a library for the quantizer or the tuner to run on this machine."""
+    options = Options(target=find_machine("host").name, backend=backend)
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         _build(model, options, Path(folder), library, lambda _: None)
 
@@ -98,7 +100,8 @@ def _build(
     say("optimising the graph")
     edges = source_edges(dump.graph("imported", model.graph))
     machine = find_machine(options.target)
-    macs, targets = count_source_macs(model.graph), choose_targets(options, machine)
+    advantage = Tuner(machine, _build_trial).advantage if options.tune else cpu_target.advantage
+    macs, targets = count_source_macs(model.graph), choose_targets(options, machine, advantage)
     model = from_relax(
         passes.optimize(to_relax(model), targets, cpu_target.takes_composite, dump.graph)
     )
@@ -123,7 +126,7 @@ def _build(
         plan.arena_bytes,
         precision,
         edges=edges,
-        blocks=arena_blocks(model.graph, plan),
+        blocks=arena_blocks(model.graph, plan, program.steps),
     )
     (folder / _PROGRAM_FILE).write_text(omit_unused_kernels(program.text, machine.arch, say))
     (folder / _DATA_FILE).write_text(DATA_ASSEMBLY)

@@ -23,6 +23,9 @@ from xnnc.relay_frontend.model_file import name_of, names_read
 # Other inputs, and other kernels, round differently from those that the error was measured with.
 _LOWERING_SLACK = 3
 _LEAST_LOWERED_TOLERANCE = 1e-2
+# By the start of an operator's name. A value that rounds the other way grows through later layers,
+# and more so if it moves a range that is found at run time.
+_ROUNDING_TOLERANCES = {"QuantizeLinear": 0.1, "QLinear": 0.1, "DynamicQuantize": 0.25}
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def verify(
     if lowering and tolerance is None:
         tolerance = _tolerance_for(lowering, is_seeded)
     if tolerance is None:
-        tolerance = original.tolerance
+        tolerance = original.tolerance or _tolerance_of_operators(report)
     references = References(original.runners, feeds, tolerance, progress)
     try:
         comparisons = tuple(references.compare(name, array) for name, array in outputs.items())
@@ -84,6 +87,17 @@ def verify(
         return Verdict(False, comparisons, search.first_departure())
     except Error as error:
         return Verdict(False, comparisons, f"the search for the first wrong node failed: {error}")
+
+
+def _tolerance_of_operators(report: Report) -> float | None:
+    """Return the tolerance of a model that rounds its activations itself, if it does."""
+    operators = {node.op for node in report.nodes}
+    found = (
+        tolerance
+        for prefix, tolerance in _ROUNDING_TOLERANCES.items()
+        if any(op.startswith(prefix) for op in operators)
+    )
+    return max(found, default=None)
 
 
 def _tolerance_for(lowering: PrecisionReport, is_seeded: bool) -> float:

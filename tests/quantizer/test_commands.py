@@ -56,3 +56,24 @@ def test_a_model_with_nothing_to_lower_says_so(cli):
     status, out, _ = cli("compile model.onnx --precision int4")
     assert status == 0
     assert "int4 changed nothing" in out
+
+
+def test_a_quantized_file_is_verified_with_room_for_rounding(cli):
+    """Its integer bias rounds some results the other way from the float reference's."""
+    proto = samples.parse(
+        """quantized (float[512, 128] x) => (float[512, 64] y)
+        <float step = {0.03}, float fine = {0.005}, float coarse = {0.1}, int8 zero = {0}> {
+            q = QuantizeLinear(x, step, zero)
+            rounded = DequantizeLinear(q, step, zero)
+            weights = DequantizeLinear(w, fine, zero)
+            product = Gemm(rounded, weights, b)
+            r = QuantizeLinear(product, coarse, zero)
+            y = DequantizeLinear(r, coarse, zero)
+        }""",
+        w=np.random.default_rng(0).integers(-127, 128, (128, 64), np.int8),
+        b=np.full(64, 0.00007, np.float32),
+    )
+    onnx.save(proto, "model.onnx")
+    assert cli("compile model.onnx --backend xnnpack")[0] == 0
+    assert cli("verify model.onnx model.so --tolerance 1e-4")[0] == 1
+    assert cli("verify model.onnx model.so")[0] == 0

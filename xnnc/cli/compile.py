@@ -49,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="hexagon: run quantized regions on the DSP; hexagon-float: float ones too",
     )
     parser.add_argument(
+        "--tune",
+        action="store_true",
+        help="choose between XNNPACK and a generated kernel for each heavy layer by timing both "
+        "on this machine; the times are kept in the cache and reused",
+    )
+    parser.add_argument(
         "--emit-c", type=Path, metavar="DIR", help="also write a CMake project that builds it"
     )
     parser.add_argument("--dump-ir", type=Path, metavar="DIR", help="write the IR after each pass")

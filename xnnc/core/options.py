@@ -19,6 +19,7 @@ class Options:
     backend: str = "auto"
     offload: str | None = None
     precision: str | None = None
+    tune: bool = False
 
     def __post_init__(self) -> None:
         _check_choice("backend", self.backend, BACKENDS)
@@ -26,6 +27,10 @@ class Options:
             _check_choice("offload", self.offload, OFFLOADS)
         if self.precision is not None:
             _check_choice("precision", self.precision, PRECISIONS)
+        if self.tune and self.backend != "auto":
+            raise Error(
+                f"tune chooses a backend for each layer, so it needs auto, not {self.backend}"
+            )
 
 
 def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:

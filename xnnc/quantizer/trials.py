@@ -26,7 +26,7 @@ class Trials:
     """What it takes to run a variant of `model`."""
 
     model: Model
-    build: Callable[[Model, Path], object]
+    build: Callable[[Model, str, Path], object]  # Takes a backend, and the library's path.
     scratch: Path
 
     @contextmanager
@@ -37,7 +37,8 @@ class Trials:
         extras = [f"{prefix}{index}" for index in range(len(graph.inputs) - len(names))]
         outputs = tuple(map(str, range(len(graph.outputs))))
         library = self.scratch / "trial.so"
-        self.build(Model(graph, (*names, *extras), outputs, self.model.sources), library)
+        variant = Model(graph, (*names, *extras), outputs, self.model.sources)
+        self.build(variant, "xnnpack", library)  # The backend that compiles quickest.
         # One thread, so that no sum's order, and so no scale, depends on the number of CPUs.
         with load(library, threads=1) as loaded:
 
