@@ -1,6 +1,8 @@
 """Finds what a report needs to draw a model: the edges of its graph, and its arena's blocks."""
 
-from xnnc.core.report import BlockReport
+from collections.abc import Sequence
+
+from xnnc.core.report import BlockReport, StepReport
 from xnnc.ir.graph import Graph, Tensor
 from xnnc.passes.memory import MemoryPlan
 from xnnc.passes.rewrite import CONTROL_FLOW
@@ -30,8 +32,12 @@ def source_edges(graph: Graph) -> tuple[tuple[int, int], ...]:
     return tuple(sorted(edges))
 
 
-def arena_blocks(graph: Graph, plan: MemoryPlan) -> tuple[BlockReport, ...]:
+def arena_blocks(
+    graph: Graph, plan: MemoryPlan, steps: Sequence[StepReport]
+) -> tuple[BlockReport, ...]:
     """Return each tensor in the arena of a lowered graph, with the steps that it lives through."""
+    # The DSP's kernels are listed after the host's step that calls them.
+    starts = [at for at, step in enumerate(steps) if step.backend != "hexagon"]
     spans: dict[Tensor, tuple[int, int]] = {}
 
     def visit(graph: Graph, step: int) -> int:
@@ -47,9 +53,12 @@ def arena_blocks(graph: Graph, plan: MemoryPlan) -> tuple[BlockReport, ...]:
             spans[tensor] = (spans[tensor][0], max(spans[tensor][1], step - 1))
         return step
 
+    def position(step: int) -> int:
+        return starts[min(step, len(starts) - 1)]
+
     visit(graph, 0)
     return tuple(
-        BlockReport(place.at, int(tensor.nbytes), *span)
+        BlockReport(place.at, int(tensor.nbytes), *map(position, span))
         for tensor, span in spans.items()
-        if (place := plan.places.get(tensor)) and place.kind == "arena"
+        if starts and (place := plan.places.get(tensor)) and place.kind == "arena"
     )

@@ -32,10 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with xnnc.load(arguments.library, arguments.threads) as model:
-        if arguments.inputs:
-            feeds = read_feeds(arguments.inputs, model.inputs)
-        else:
-            feeds = make_feeds(model.inputs, dict(arguments.input_shapes), batch=1)
+        feeds = feeds_to_time(arguments, model)
         _time_for(model, feeds, _WARM_UP_SECONDS)
         if arguments.runs:
             times = [_time_once(model, feeds) for _ in range(arguments.runs)]
@@ -49,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"median {median:.3f} ms, fastest {fastest:.3f} ms, 90th percentile {slow:.3f} ms "
             f"({plural(len(times), 'warm run')} on {threads})"
         )
-        if _is_emulated(model.report):
+        if is_emulated(model.report):
             print("That is the Hexagon emulator's time on this CPU. It says nothing of a device.")
         if arguments.profile:
             with model.profile() as counts:
@@ -63,7 +60,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _is_emulated(report: Report) -> bool:
+def feeds_to_time(arguments: argparse.Namespace, model: xnnc.Model) -> dict[str, Array]:
+    if arguments.inputs:
+        return read_feeds(arguments.inputs, model.inputs)
+    return make_feeds(model.inputs, dict(arguments.input_shapes), batch=1)
+
+
+def is_emulated(report: Report) -> bool:
     has_dsp = any(step.backend == "hexagon" for step in report.steps)
     return has_dsp and os.environ.get("XNNC_HEXAGON") == "emulator"
 
@@ -85,7 +88,7 @@ def _time_for(model: xnnc.Model, feeds: dict[str, Array], seconds: float) -> lis
 def _print_times(report: Report, profile: _Profile, threads: int | None) -> None:
     from xnnc.limits import measure_limits  # It compiles, which the other commands need not.
 
-    if _is_emulated(report):
+    if is_emulated(report):
         profile = [(step, taken) for step, taken in profile if step.backend != "fastrpc"]
     # The report counts a dynamic dimension as 1, which would make the rates far too low.
     is_static = all(isinstance(size, int) for info in report.inputs for size in info.shape)
@@ -119,7 +122,7 @@ def _print_times(report: Report, profile: _Profile, threads: int | None) -> None
 def _print_packets(report: Report, profile: _Profile) -> None:
     if not profile:
         return
-    if not _is_emulated(report):
+    if not is_emulated(report):
         print("Packets of the DSP's kernels are counted only with XNNC_HEXAGON=emulator.")
         return
     total, macs = sum(packets for _, packets in profile), sum(step.macs for step, _ in profile)

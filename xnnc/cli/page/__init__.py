@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from xnnc.cli.arguments import add_optional_inputs, add_threads
+from xnnc.cli.bench import feeds_to_time, is_emulated
 from xnnc.cli.page.document import Profile, render_page
 from xnnc.cli.terminal import plural, shell_word
 from xnnc.core.errors import Error
-from xnnc.feeds import make_feeds, read_feeds
 from xnnc.library_file import read_report
 from xnnc.loader import load
 
@@ -47,14 +47,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _profile(arguments: argparse.Namespace) -> Profile:
     with load(arguments.library, arguments.threads) as model:
-        if arguments.inputs:
-            feeds = read_feeds(arguments.inputs, model.inputs)
-        else:
-            feeds = make_feeds(model.inputs, dict(arguments.input_shapes), batch=1)
+        feeds = feeds_to_time(arguments, model)
         model.run(feeds)
         with model.profile() as nanoseconds:
             for _ in range(_RUNS):
                 model.run(feeds)
     threads = plural(arguments.threads, "thread") if arguments.threads else "every CPU"
     conditions = f"the mean of {_RUNS} warm runs on {threads}"
-    return Profile((nanoseconds / _RUNS / 1e6).tolist(), conditions)
+    if is_emulated(model.report):
+        conditions += ", with the Hexagon emulator, whose time says nothing of a device"
+    is_timed = [step.backend != "hexagon" for step in model.report.steps]  # Those count packets.
+    return Profile((nanoseconds * is_timed / _RUNS / 1e6).tolist(), conditions)

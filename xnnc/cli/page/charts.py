@@ -34,7 +34,7 @@ def draw_arena(report: Report) -> Element:
 
 def _box(report: Report, steps: tuple[int, int], low: float, height: float, text: str) -> Element:
     """Span `steps`, in the first one's colour. `low` and `height` are shares of the chart's."""
-    first, last = (min(step, len(report.steps) - 1) for step in steps)
+    first, last = steps
     rectangle = tag(
         "rect",
         tag("title", text),

@@ -18,7 +18,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 @dataclass(frozen=True)
 class Profile:
-    milliseconds: Sequence[float]  # For each step.
+    milliseconds: Sequence[float]  # For each step. A DSP's kernels are timed with their call.
     conditions: str
 
 
@@ -85,7 +85,7 @@ def _times(report: Report, profile: Profile | None) -> Iterator[Element]:
 
 
 def _memory(report: Report) -> Iterator[Element]:
-    if not (report.steps and report.arena_bytes and report.blocks):
+    if not (report.arena_bytes and report.blocks):
         yield tag("p", "No tensor of fixed size passes between steps.")
         return
     size = format_bytes(sum(block.bytes for block in report.blocks))
@@ -147,5 +147,5 @@ def _steps(report: Report, profile: Profile | None) -> Element:
         columns |= {"ms": "number", "": "short"}
         longest = max(profile.milliseconds, default=0) or 1
         for row, step, taken in zip(rows, report.steps, profile.milliseconds, strict=True):
-            row += [f"{taken:.3f}", bar(taken / longest, step.backend)]
+            row += [f"{taken:.3f}" if taken else "", bar(taken / longest, step.backend)]
     return table(columns, rows, "step")
