@@ -1,36 +1,124 @@
-"""Run a library on the arrays in an .npz file."""
+"""Run a library on arrays or on an image."""
 
 import argparse
+import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 import xnnc
-from xnnc.cli.arguments import add_library, add_threads
+from xnnc.cli.arguments import add_library, add_threads, positive
 from xnnc.cli.terminal import print_table, shell_word
-from xnnc.feeds import read_feeds, write_arrays
+from xnnc.emulated import load_or_emulate
+from xnnc.feeds import only_input, read_feeds, write_arrays
+from xnnc.images import FITS, IMAGE_SUFFIXES, Preparation, read_image
 from xnnc.loader import Array, format_shape
 
 _VALUES_SHOWN = 6
+_CLASSES_SHOWN = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_library(parser)
-    parser.add_argument("inputs", type=Path, metavar="INPUTS.npz", help="an array for each input")
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="[NAME=]FILE",
+        help="an .npz file with an array for each input, or an .npy file or image for each input",
+    )
     parser.add_argument("-o", "--output", type=Path, metavar="OUTPUTS.npz", help="save the outputs")
     add_threads(parser)
 
+    image = parser.add_argument_group("images", "A float input gets (pixel / 255 - mean) / std.")
+    image.add_argument("--mean", type=_numbers, metavar="R,G,B", help="default: 0")
+    image.add_argument("--std", type=_numbers, metavar="R,G,B", help="default: 1")
+    image.add_argument(
+        "--fit",
+        choices=FITS,
+        default="crop",
+        help="crop: keep the proportions, and take the middle (default); stretch: take it all",
+    )
+
+    classes = parser.add_argument_group("classes", "Each of these ranks the first output.")
+    classes.add_argument("--top", type=positive, metavar="N", help=f"default: {_CLASSES_SHOWN}")
+    classes.add_argument("--labels", type=Path, metavar="FILE", help="a class name on each line")
+    classes.add_argument("--softmax", action="store_true", help="show logits as probabilities")
+
 
 def run(arguments: argparse.Namespace) -> int:
-    with xnnc.load(arguments.library, arguments.threads) as model:
-        outputs = model.run(read_feeds(arguments.inputs, model.inputs))
+    preparation = Preparation(arguments.mean, arguments.std, arguments.fit)
+    labels = _read_labels(arguments.labels) if arguments.labels else None
+    with load_or_emulate(arguments.library, arguments.threads, _tell) as model:
+        outputs = model.run(_read_inputs(arguments.inputs, model.inputs, preparation))
     if arguments.output:
         _save(arguments.output, outputs)
         print(f"Wrote {shell_word(arguments.output)}")
     rows = [(n, str(a.dtype), format_shape(a.shape), _first_values(a)) for n, a in outputs.items()]
     print_table(rows, "<<<<")
+    if arguments.top or arguments.labels or arguments.softmax:
+        scores = next(iter(outputs.values()))
+        _print_classes(scores, labels, arguments.top or _CLASSES_SHOWN, arguments.softmax)
     return 0
+
+
+def _tell(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def _read_inputs(
+    words: Sequence[str], inputs: Sequence[xnnc.TensorInfo], preparation: Preparation
+) -> dict[str, Array]:
+    feeds: dict[str, Array] = {}
+    has_image = False
+    for word in words:
+        named = [info for info in inputs if word.startswith(f"{info.name}=")][:1]
+        path = Path(word.removeprefix(f"{named[0].name}=") if named else word)
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            info, has_image = only_input(path, named or inputs), True
+            arrays = {info.name: read_image(path, info, preparation)}
+        else:
+            arrays = read_feeds(path, named or inputs)
+        if repeated := sorted(feeds.keys() & arrays.keys()):
+            raise xnnc.Error(f"input {repeated[0]!r} is given twice")
+        feeds |= arrays
+    if preparation != Preparation() and not has_image:
+        raise xnnc.Error("--mean, --std and --fit apply to images, and none is given")
+    return feeds
+
+
+def _read_labels(path: Path) -> list[str]:
+    try:
+        return path.read_text("utf-8", "replace").rstrip().splitlines()
+    except OSError as error:
+        raise xnnc.Error(f"cannot read {path}: {error.strerror}") from None
+
+
+def _print_classes(output: Array, labels: list[str] | None, count: int, softmax: bool) -> None:
+    if output.squeeze().ndim != 1:
+        shape = format_shape(output.shape)
+        raise xnnc.Error(f"the first output has shape {shape}, which is not one row of scores")
+    scores = output.ravel().astype(np.float64)
+    if labels is not None and len(labels) != scores.size:
+        raise xnnc.Error(f"there are {len(labels)} labels for {scores.size} classes")
+    if softmax:
+        scores = np.exp(scores - np.logaddexp.reduce(scores))
+    style = ".1%" if softmax else ".5g"
+    best = np.argsort(-scores, kind="stable")[:count]
+    print("Top classes:")
+    print_table(
+        [(f"{scores[i]:{style}}", str(i), labels[i] if labels else "") for i in best], ">><"
+    )
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not of the form 0.5 or 0.5,0.4,0.4"
+        ) from None
 
 
 def _save(path: Path, outputs: dict[str, Array]) -> None:
