@@ -3,9 +3,12 @@
 import numpy as np
 
 from xnnc.core.errors import Unsupported
+from xnnc.ir import dims
 from xnnc.ir.graph import DType, Tensor, constant
 from xnnc.ir.ops.quantized import QuantizedWeights
-from xnnc.xnn_target.calls import UNBOUNDED, binary, broadcast_shape, define, fixed, reshape
+from xnnc.xnn_target.calls import UNBOUNDED, binary, broadcast_shape, define, reshape
+from xnnc.xnn_target.movement import transpose
+from xnnc.xnn_target.reduction import softmax
 
 # With fewer output channels than the widest GEMM tile (AVX-512's), fully connected layers and
 # deconvolutions switch to an SSE kernel that turns NaN into -infinity.
@@ -35,32 +38,40 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, scale: float
 ) -> Tensor:
+    if _fits_attention(query, key, value, mask):
+        scales = constant(np.full(int(query.shape[-1]), scale, query.dtype))
+        mask = _whole_mask(mask, int(query.shape[-2]), int(key.shape[-2]), query.dtype)
+        return define(
+            "scaled_dot_product_attention",
+            [query, key, value, scales, mask],
+            (*query.shape[:-1], value.shape[-1]),
+            cap_type="xnn_attention_logits_cap_type_none",
+            cap_params=None,
+        )
+    keys = transpose(key, perm=(*range(key.rank - 2), key.rank - 1, key.rank - 2))
+    logits = binary("multiply", matmul(query, keys), scale)
+    logits = logits if mask is None else binary("add", logits, mask)
+    return matmul(softmax(logits, axis=logits.rank - 1), value)
+
+
+def _fits_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    """Say whether XNNPACK's own operator can be used. It always adds one mask to every head."""
     # The operator compares its inputs with the shape that its output was defined with.
-    for operand in (query, key, value):
-        fixed(operand.shape, "the shapes of attention")
+    if not dims.is_static(*query.shape, *key.shape, *value.shape):
+        return False
     if query.rank < 3 or not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
-        raise Unsupported(f"{query}, {key} and {value} need the same axes of batches and heads")
-    scales = constant(np.full(int(query.shape[-1]), scale, query.dtype))
-    mask = _whole_mask(mask, int(query.shape[-2]), int(key.shape[-2]), query.dtype)
-    return define(
-        "scaled_dot_product_attention",
-        [query, key, value, scales, mask],
-        (*query.shape[:-1], value.shape[-1]),
-        cap_type="xnn_attention_logits_cap_type_none",
-        cap_params=None,
-    )
+        return False
+    queries, keys = int(query.shape[-2]), int(key.shape[-2])
+    if mask is None:
+        return queries * keys <= _LARGEST_ZERO_MASK
+    *leading, rows, columns = mask.shape
+    return set(leading) <= {1} and rows in (1, queries) and columns in (1, keys)
 
 
 def _whole_mask(mask: Tensor | None, queries: int, keys: int, dtype: DType) -> Tensor:
-    """Return the one [queries, keys] mask that XNNPACK adds to every head."""
+    """Return the mask as [queries, keys]."""
     if mask is None:
-        if queries * keys > _LARGEST_ZERO_MASK:
-            raise Unsupported(f"XNNPACK would need a mask of {queries} x {keys} zeros")
         return constant(np.zeros((queries, keys), dtype))
-    if any(dim != 1 for dim in mask.shape[:-2]) or not (
-        mask.shape[-2] in (1, queries) and mask.shape[-1] in (1, keys)
-    ):
-        raise Unsupported(f"the mask {mask} is not one matrix for all batches and heads")
     mask = reshape(mask, shape=mask.shape[-2:])
     for shape in ((queries, 1), (1, keys)):
         if broadcast_shape(mask.shape, shape) != mask.shape:

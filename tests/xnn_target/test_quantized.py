@@ -147,6 +147,40 @@ def test_dynamic_shapes(backend):
     assert ("Conv" in dict(generated(report))) == (backend == "tvm") or backend == "auto"
 
 
+@every_backend
+def test_empty_batches_and_scalars(backend):
+    b, on = Builder(), grid(0.05, 4)
+    x = b.real(b.input(integers(1, 4, 6, 6), ("n", 4, 6, 6)), *on)
+    b.output(b.op("Conv", x, weights(b, (4, 4, 3, 3), "unsigned")[0]), grid(0.4))
+    b.output(b.op("Mul", x, b.op("Sigmoid", x)), on)
+    b.output(b.op("ReduceMean", x, ints(2, 3)), on)
+    one = b.real(b.input(np.array(-7, np.int8)), *on)
+    b.output(b.op("Add", one, one), grid(0.07))
+    b.output(b.op("Add", x, one), grid(0.07))
+    b.check(*({**b.feed, "x0": integers(n, 4, 6, 6)} for n in (2, 0, 3)), backend=backend)
+
+
+@every_backend
+def test_quantized_constants_of_float_operators(backend):
+    b, on = Builder(), grid(0.05, 4)
+    x = b.input(random(2, 4, 5, 5))
+    vectors = [
+        b.real(integers(4, dtype=np.uint8, seed=i), *grid(0.01, -128, np.uint8)) for i in range(4)
+    ]
+    conv = b.op("Conv", x, weights(b, (4, 4, 1, 1), "per channel")[0], vectors[0])
+    b.output(b.op("BatchNormalization", conv, *vectors))
+    b.output(b.op("Add", b.op("Tanh", x), b.real(integers(5), *on)))
+    trained = b.rounded(random(4, 2, 3, 3), grid(0.02))
+    b.output(b.op("ConvTranspose", x, trained, group=2))
+    b.output(b.op("MatMul", x, b.real(integers(4, 5, 3), scales(4), axis=0)))
+    b.output(
+        b.op(
+            "Gemm", b.op("Flatten", x), weights(b, (7, 100), "per channel")[0], alpha=0.5, transB=1
+        )
+    )
+    b.check(backend=backend)
+
+
 def test_a_channel_whose_bias_fills_32_bits_stays_on_xnnpack():
     b, scale = Builder(), floats(0.01, 1e-9, 1e-20)
     w = b.real(integers(64, 3), scale, np.zeros(3, np.int8), axis=1)

@@ -33,10 +33,6 @@ def pool(kind, size, **options):
     return lambda x: ops.pool(x, kind=kind, window=[size] * 2, **geometry(**options))
 
 
-def attention(*operands):
-    return ops.attention(*operands, scale=1)
-
-
 REFUSALS = [
     ("no erf operator", lambda x: ops.apply("erf", x), [(3,)]),
     ("not int32", lambda x: -ops.cast(x, np.int32), [(3,)]),
@@ -52,10 +48,6 @@ REFUSALS = [
     ("not max", lambda x: ops.reduce(x, kind="max", axes=[0]), [(3,)]),
     ("axis 0 of a rank-2", lambda x: ops.softmax(x, axis=0), [(3, 4)]),
     ("length m may be 0", ops.matmul, [(2, M), (M, 3)]),
-    ("must be fixed, not 2, long, 4", attention, [(2, LONG, 4)] * 3),
-    ("same axes of batches", attention, [(2, 3, 4), (1, 3, 4), (1, 3, 4)]),
-    ("float32[2, 1, 3] is not one matrix", attention, [(2, 3, 4)] * 3 + [(2, 1, 3)]),
-    ("1024 x 1024 zeros", attention, [(1, 1024, 4)] * 3),
     ("two axes, not 3", conv(2, 1, 1, 1, 4), [(1, 2, 2, 2, 4)]),
     ("not constant", lambda x, w: ops.conv(x, w, groups=1, **geometry()), [IMAGE, (2, 1, 1, 4)]),
     ("padding must be fixed", conv(2, 1, 1, 4, pad=(N, 0)), [IMAGE]),
