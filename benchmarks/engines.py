@@ -5,7 +5,7 @@ import importlib.util
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ class Job:
 class Engine:
     package: str
     prepare: Callable[[Job], Inference]
+    suffixes: tuple[str, ...] = (".onnx",)  # Of the files that it reads.
 
     def version(self) -> str | None:
         """Return None if it is not installed."""
@@ -46,6 +47,52 @@ def _xnnc(job: Job, backend: str) -> Inference:
     model, feed = xnnc.load(library, job.threads), job.feed()
     first = model.outputs[0].name
     return lambda: model.run(feed)[first]
+
+
+def _xnnc_from_onnx(job: Job) -> Inference:
+    """The same model, from the ONNX file beside it."""
+    return _xnnc(replace(job, model=job.model.with_suffix(".onnx")), "auto")
+
+
+def _litert(job: Job) -> Inference:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter, feed = Interpreter(str(job.model), num_threads=job.threads), job.feed()
+    inputs = {detail["index"]: feed[detail["name"]] for detail in interpreter.get_input_details()}
+    outputs = [detail["index"] for detail in interpreter.get_output_details()]
+    for index, array in inputs.items():
+        interpreter.resize_tensor_input(index, array.shape)
+    interpreter.allocate_tensors()
+
+    def infer() -> Array:
+        for index, array in inputs.items():
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        first, *_ = map(interpreter.get_tensor, outputs)  # It copies them all, as xnnc does.
+        return first
+
+    return infer
+
+
+def _executorch(job: Job) -> Inference:
+    import torch
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+    from executorch.extension.pybindings import portable_lib
+    from executorch.runtime import Runtime
+
+    lowered = to_edge_transform_and_lower(
+        torch.export.load(job.model), partitioner=[XnnpackPartitioner()]
+    )
+    portable_lib._unsafe_reset_threadpool(job.threads)  # Its only control over the threads.
+    program = Runtime.get().load_program(lowered.to_executorch().buffer)
+    method = program.load_method("forward")
+    inputs = [torch.from_numpy(array).contiguous() for array in job.feed().values()]
+
+    def infer(owner: object = program) -> Array:  # The method lives in the program's memory.
+        return method.execute(inputs)[0].numpy()
+
+    return infer
 
 
 def prepare_onnxruntime(job: Job, optimise: bool = True) -> Inference:
@@ -142,14 +189,19 @@ def _narrowed(array: Array) -> Array:
     return array.astype(np.int32) if array.dtype == np.int64 else array
 
 
+_ALL_FORMATS = (".onnx", ".tflite", ".pt2")
+
 OURS = {
-    "xnnc": Engine("xnnc", partial(_xnnc, backend="auto")),
-    "xnnc-xnnpack": Engine("xnnc", partial(_xnnc, backend="xnnpack")),
+    "xnnc": Engine("xnnc", partial(_xnnc, backend="auto"), _ALL_FORMATS),
+    "xnnc-xnnpack": Engine("xnnc", partial(_xnnc, backend="xnnpack"), _ALL_FORMATS),
+    "xnnc-from-onnx": Engine("xnnc", _xnnc_from_onnx, (".pt2",)),
 }
 PEERS = {
     "onnxruntime": Engine("onnxruntime", prepare_onnxruntime),
     "openvino": Engine("openvino", _openvino),
     "ncnn": Engine("ncnn", _ncnn),
     "mnn": Engine("MNN", _mnn),
+    "litert": Engine("ai-edge-litert", _litert, (".tflite",)),
+    "executorch": Engine("executorch", _executorch, (".pt2",)),
 }
 ENGINES = OURS | PEERS

@@ -1,7 +1,7 @@
 """Time xnnc beside its peers, warm, and print a Markdown table for each thread count.
 
 Each engine has a process of its own, and they take turns, so that a change in the machine's speed
-reaches them all. An engine is timed only if it agrees with unoptimised ONNX Runtime.
+reaches them all. An engine is timed only if it agrees with the format's own runtime.
 """
 
 import argparse
@@ -59,6 +59,17 @@ def _tolerance(model: Path) -> float:
     return 0.1 if "QuantizeLinear" in operators else 1e-3
 
 
+def _expectation(job: Job) -> tuple[Array, float]:
+    """Return the right first output, and the relative L2 error allowed."""
+    if job.model.suffix == ".onnx":
+        return prepare_onnxruntime(job, optimise=False)(), _tolerance(job.model)
+    from xnnc.originals import read_original
+
+    original = read_original(job.model)
+    *_, stock = original.runners.values()
+    return stock(job.feed())[original.outputs[0]], original.tolerance or 1e-3
+
+
 def _error(answer: Array, expected: Array) -> float:
     if answer.size != expected.size:
         return np.inf
@@ -72,7 +83,7 @@ def race(model: Path, engines: list[str], threads: int) -> dict[str, float | str
     workers = {}
     with ExitStack() as stack:
         job = Job(model, threads, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        expected, tolerance = prepare_onnxruntime(job, optimise=False)(), _tolerance(model)
+        expected, tolerance = _expectation(job)
         for engine in engines:
             worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _silence)
             attempt = stack.enter_context(worker).submit(_first_answer, engine, job)
@@ -112,13 +123,17 @@ def print_table(models: list[Path], engines: list[str], threads: int) -> None:
 def main() -> None:
     installed = [name for name, engine in ENGINES.items() if engine.version()]
     parser = argparse.ArgumentParser("python -m benchmarks.race", description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path, help="NAME.onnx, with NAME.npz beside it")
+    parser.add_argument(
+        "models", nargs="+", type=Path, help="of one format, with NAME.npz beside each"
+    )
     parser.add_argument("--engines", nargs="+", choices=installed, default=installed)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     arguments = parser.parse_args()
-    print_setting(arguments.engines)
+    suffixes = {model.suffix for model in arguments.models}
+    engines = [name for name in arguments.engines if suffixes <= set(ENGINES[name].suffixes)]
+    print_setting(engines)
     for threads in arguments.threads:
-        print_table(arguments.models, arguments.engines, threads)
+        print_table(arguments.models, engines, threads)
 
 
 if __name__ == "__main__":

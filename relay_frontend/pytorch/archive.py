@@ -102,6 +102,13 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
+def _input_name(spec: dict[str, Any]) -> Any:
+    if "constant_input" in spec:
+        return spec["constant_input"]["name"]
+    (argument,) = spec["user_input"]["arg"].values()
+    return argument.get("name") or argument["as_name"]
+
+
 def _flattened(program: dict[str, Any]) -> dict[str, Any]:
     """Drop the guards, which are Python, and the containers, which name classes to import."""
     module = program["graph_module"]
@@ -109,6 +116,7 @@ def _flattened(program: dict[str, Any]) -> dict[str, Any]:
     inputs = [s for s in signature["input_specs"] if s.keys() & {"user_input", "constant_input"}]
     outputs = [s for s in signature["output_specs"] if "user_output" in s]
     call = {
+        "forward_arg_names": list(map(_input_name, inputs)),
         "inputs": [],
         "outputs": [],
         "in_spec": pytree.treespec_dumps(pytree.tree_structure(((0,) * len(inputs), {}))),

@@ -45,7 +45,13 @@ def _import(program: ExportedProgram, options: Options) -> Model:
 
 def to_onnx(program: ExportedProgram) -> onnx.ModelProto:
     with quietly("PyTorch cannot translate the program"):
-        translated = torch.onnx.export(program, dynamo=True, verbose=False)
+        try:
+            translated = torch.onnx.export(program, dynamo=True, verbose=False)
+        except torch.onnx.OnnxExporterError:
+            if refusals := _untranslatable(program):
+                heading = f"{len(refusals)} nodes cannot be compiled:" if refusals[1:] else ""
+                raise Unsupported("\n  ".join([heading, *refusals]).strip()) from None
+            raise
         assert translated
         assert translated.exported_program
         # Only the decomposed program shows what in-place operators change.
@@ -57,6 +63,20 @@ def to_onnx(program: ExportedProgram) -> onnx.ModelProto:
                 "keeps no state and leaves its inputs alone; was the model in eval mode?"
             )
         return translated.model_proto
+
+
+def _untranslatable(program: ExportedProgram) -> list[str]:
+    """Name every node that has no translation: PyTorch's own error stops at the first."""
+    from torch.onnx._internal.exporter import _core, _dispatching, _registration
+
+    registry = _registration.ONNXRegistry.from_torchlib()
+    decomposed = _core._prepare_exported_program_for_export(program, registry=registry)
+    return [
+        f"node {node.name!r} ({node.target}): PyTorch has no translation of it to ONNX"
+        for node in decomposed.graph.nodes
+        if isinstance(node.target, torch._ops.OperatorBase)
+        and _dispatching.dispatch(node, registry)[0] is None
+    ]
 
 
 def _traced_ranges(program: ExportedProgram, model: Model) -> Iterator[tuple[Dim, int, int]]:

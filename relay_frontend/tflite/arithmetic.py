@@ -107,7 +107,7 @@ ROWS = {
     "RELU_0_TO_1": Row(lambda x: clip(x, 0, 1)),
     "RELU_N1_TO_1": Row(lambda x: clip(x, -1, 1)),
     "SELECT": Row(select, copies=True),
-    "SELECT_V2": Row(lambda condition, a, b: ops.where(condition, a, b), copies=True),
+    "SELECT_V2": Row(ops.where, copies=True),
     "SUB": Row(additive("subtract")),
     "TOPK_V2": Row(top_k, copies=True),
 }

@@ -96,8 +96,11 @@ def strided_slice(
             x = indexing.gather(x, constant([0 if begin_mask >> at & 1 else start]), axis=axis)
         else:
             far = _FAR if step > 0 else -_FAR
-            ends = (-far if begin_mask >> at & 1 else start, far if end_mask >> at & 1 else stop)
-            x = shapes.slice_(x, constant(ends[:1]), constant(ends[1:]), [axis], [step])
+            start = -far if begin_mask >> at & 1 else start
+            stop = far if end_mask >> at & 1 else stop
+            if step < 0:  # Going back from before the front takes nothing, where ONNX takes one.
+                stop = dims.select(dims.less(start, -x.shape[axis]), _FAR, stop)
+            x = shapes.slice_(x, constant([start]), constant([stop]), [axis], [step])
             shape.append(x.shape[axis])
         axis += 1
     return ops.view(x, (*shape, *x.shape[axis:]))
@@ -163,14 +166,14 @@ def shape_of(x: Tensor, *, output_dtype: DType, out_type: int) -> Tensor:
 _COPIES = {
     "BROADCAST_TO": lambda x, shape: ops.broadcast(x, dims_of(shape)),
     "DENSIFY": lambda x: x,  # Reading the file has done it.
-    "EXPAND_DIMS": lambda x, axis: shapes.unsqueeze(x, axis),
+    "EXPAND_DIMS": shapes.unsqueeze,
     "FILL": lambda shape, value: ops.stretch(scalar(value), dims_of(shape)),
     "GATHER": lambda x, indices, *, axis=0: indexing.gather(x, indices, axis=axis),
-    "GATHER_ND": lambda x, indices: indexing.gather_nd(x, indices),
+    "GATHER_ND": indexing.gather_nd,
     "MIRROR_PAD": mirror_pad,
     "ONE_HOT": one_hot,
     "PACK": pack,
-    "RANGE": lambda start, limit, delta: creation.range_(start, limit, delta),
+    "RANGE": creation.range_,
     "RESHAPE": reshape,
     "REVERSE_V2": reverse,
     "SHAPE": shape_of,

@@ -1,0 +1,103 @@
+"""Refusals, damaged files, and `xnnc verify`."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+
+import xnnc
+from tests.support.checks import random
+from tests.support.tflite_files import SAME, Net, grid, options
+from xnnc.cli.main import main
+from xnnc.core.options import Options
+from xnnc.relay_frontend import import_model
+
+
+def small_net(seed=0):
+    net = Net()
+    weights = net.constant(random(3, 3, 3, 2, dtype=np.int8, seed=seed), grid([0.1, 0.2, 0.3]))
+    table = options("Conv2D", padding=SAME, stride_h=1, stride_w=1)
+    x = net.input(random(1, 4, 4, 2), name="image")
+    y = net.op("CONV_2D", [x, net.op("DEQUANTIZE", [weights]), random(3)], table)
+    net.op("RESHAPE", [y, [1, -1]], outputs=[net.tensor(name="scores")])
+    return net
+
+
+def refusal(net, tmp_path):
+    with pytest.raises(xnnc.Error) as caught:
+        import_model(net.save(tmp_path / "model.tflite"), Options())
+    return str(caught.value)
+
+
+def test_a_refusal_lists_every_node_at_fault_and_no_other(tmp_path):
+    net = Net()
+    x = net.op("Detect", [net.input(random(2, 3))], outputs=[net.tensor(name="a")], custom=b"")
+    x = net.op("RELU", [x])
+    x = net.op("GATHER", [x, [0]], options("Gather", batch_dims=1), [net.tensor(name="b")])
+    x = net.op("ADD", [x, x], options("Add", fused_activation_function=4), [net.tensor(name="c")])
+    net.op("SVDF", [x], outputs=[net.tensor(name="d")])
+    assert refusal(net, tmp_path).splitlines() == [
+        f"{tmp_path / 'model.tflite'}: 4 nodes cannot be compiled:",
+        "  node 'a' (Detect): the custom operator Detect is not supported",
+        "  node 'b' (GATHER): the option batch_dims=1 is not supported",
+        "  node 'c' (ADD): the fused activation TANH is not supported",
+        "  node 'd' (SVDF): the operator SVDF is not supported",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"isVariable": True}, "'other' keeps state between runs"),
+        ({"dtype": np.complex64}, "'other' is of type COMPLEX64"),
+        ({"dtype": np.int8, "quantization": grid(-1.0)}, "'other' has a scale that is negative"),
+        ({}, "nothing defines the tensor 'other'"),
+    ],
+)
+def test_unusable_tensors_are_refused(fields, message, tmp_path):
+    net = Net()
+    net.op("ADD", [net.input(random(2)), net.tensor((2,), name="other", **fields)])
+    assert message in refusal(net, tmp_path)
+
+
+def test_shared_names_are_told_apart(tmp_path):
+    net = Net()
+    inputs = [net.input(random(2), name="x") for _ in range(2)]
+    inner = net.op("ADD", inputs, outputs=[net.tensor(name="y")])
+    net.op("NEG", [inner], outputs=[net.tensor(name="y")])
+    model = import_model(net.save(tmp_path / "model.tflite"), Options())
+    assert (model.input_names, model.output_names) == (("x#0", "x#1"), ("y",))
+
+
+def test_damage_gives_an_error_or_a_model(tmp_path):
+    path = small_net().save(tmp_path / "model.tflite")
+    whole, generator, messages = path.read_bytes(), np.random.default_rng(0), []
+    damaged = [whole[:length] for length in range(8, len(whole), 40)]
+    for _ in range(200):
+        data = bytearray(whole)
+        data[generator.integers(8, len(data))] = generator.integers(256)
+        damaged.append(data)
+    for data in damaged:
+        path.write_bytes(data)
+        try:
+            import_model(path, Options())
+        except xnnc.Error as error:
+            messages.append(str(error))
+    assert all(message.startswith(f"{path}: ") for message in messages)
+    assert sum("truncated or damaged" in message for message in messages) > 40
+
+
+def test_the_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert "pip install 'xnnc[tflite]'" in refusal(small_net(), tmp_path)
+
+
+def test_verify_compares_with_litert(tmp_path, capsys):
+    model, library = small_net().save(tmp_path / "model.tflite"), tmp_path / "model.so"
+    assert main(["compile", str(model)]) == 0
+    assert main(["verify", str(model), str(library)]) == 0
+    assert "against LiteRT" in capsys.readouterr().out
+
+    small_net(seed=1).save(model)
+    assert main(["verify", str(model), str(library)]) == 1
+    assert "(DEQUANTIZE) is the first whose operator" in capsys.readouterr().err

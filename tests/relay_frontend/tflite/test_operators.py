@@ -1,0 +1,231 @@
+"""Every operator against LiteRT's own kernels. A group of cases shares one library."""
+
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.support.checks import random
+from tests.support.tflite_files import RELU, RELU6, SAME, VALID, Net, options, stock_litert
+from xnnc.relay_frontend.tflite.importer import BUILTINS
+
+F, I32, BOOL = np.float32, np.int32, np.bool_
+X, Y, IMAGE = random(2, 3, 4), random(3, 4), random(2, 7, 6, 4)
+POSITIVE, WHOLE = np.abs(X) + 0.1, random(2, 3, 4, dtype=I32)
+DIVISORS = np.array([3, -2, 5, -4], I32)
+
+
+def case(op, x, *operands, table=None, gives=(F,), first=()):
+    """`x` is fed. The constants in `first` come before it."""
+    return op, first, x, operands, table, gives
+
+
+def window(kind, padding, strides=(1, 1), **others):
+    return options(kind, padding=padding, stride_h=strides[0], stride_w=strides[1], **others)
+
+
+def pool(op, padding, size, strides, **others):
+    sizes = {"filter_height": size[0], "filter_width": size[1]}
+    return case(op, IMAGE, table=window("Pool2D", padding, strides, **sizes, **others))
+
+
+def deconvolution(padding, height, width, strides):
+    first = ([2, height, width, 5], random(5, 3, 2, 4))
+    table = window("TransposeConv", padding, strides, fused_activation_function=RELU)
+    return case("TRANSPOSE_CONV", IMAGE, random(5), first=first, table=table)
+
+
+def strided(begin, end, strides, **masks):
+    return case("STRIDED_SLICE", IMAGE, begin, end, strides, table=options("StridedSlice", **masks))
+
+
+SAMPLINGS = ({}, {"align_corners": True}, {"half_pixel_centers": True})
+UNARY = (
+    "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOGISTIC LOG_SOFTMAX NEG RELU RELU6 RELU_0_TO_1 "
+    "RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH ZEROS_LIKE L2_NORMALIZATION"
+)
+BINARY = "DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM MUL PRELU SQUARED_DIFFERENCE"
+COMPARISONS = "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL"
+
+LAYERS = [
+    case("CONV_2D", IMAGE, random(5, 3, 2, 4), random(5), table=window("Conv2D", SAME, (2, 1))),
+    case("CONV_2D", IMAGE, random(6, 2, 3, 2), random(6),
+         table=window("Conv2D", VALID, dilation_h_factor=3, fused_activation_function=RELU6)),
+    case("DEPTHWISE_CONV_2D", IMAGE, random(1, 3, 3, 8), random(8),
+         table=window("DepthwiseConv2D", SAME, (1, 2), depth_multiplier=2, dilation_h_factor=2)),
+    deconvolution(SAME, 14, 12, (2, 2)),
+    deconvolution(SAME, 13, 16, (2, 3)),
+    deconvolution(VALID, 16, 7, (2, 1)),
+    case("FULLY_CONNECTED", IMAGE, random(5, 24), None, table=options("FullyConnected")),
+    case("FULLY_CONNECTED", X, random(5, 4), random(5),
+         table=options("FullyConnected", keep_num_dims=True, fused_activation_function=RELU)),
+    case("BATCH_MATMUL", X, random(5, 3), table=options("BatchMatMul", adj_x=True, adj_y=True)),
+    pool("AVERAGE_POOL_2D", SAME, (3, 2), (2, 1)),
+    pool("AVERAGE_POOL_2D", VALID, (7, 6), (7, 6)),
+    pool("MAX_POOL_2D", SAME, (2, 3), (2, 2), fused_activation_function=RELU),
+    case("SOFTMAX", X, table=options("Softmax", beta=0.5)),
+    case("DEPTH_TO_SPACE", IMAGE, table=options("DepthToSpace", block_size=2)),
+    case("SPACE_TO_DEPTH", random(1, 4, 6, 3), table=options("SpaceToDepth", block_size=2)),
+    *(case("RESIZE_BILINEAR", IMAGE, [11, 4], table=options("ResizeBilinear", **sampling))
+      for sampling in SAMPLINGS),
+]  # fmt: skip
+
+ARITHMETIC = [
+    *(case(op, 3 * X) for op in UNARY.split()),
+    *(case(op, POSITIVE) for op in ("LOG", "SQRT", "RSQRT")),
+    *(case(op, X, Y) for op in BINARY.split()),
+    *(case(op, WHOLE, DIVISORS, gives=[I32]) for op in ("FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR")),
+    *(case(op, WHOLE, DIVISORS, gives=[BOOL]) for op in COMPARISONS.split()),
+    *(case(op, X > 0, Y > 0, gives=[BOOL]) for op in ("LOGICAL_AND", "LOGICAL_OR")),
+    case("LOGICAL_NOT", X > 0, gives=[BOOL]),
+    case("ADD", X, Y, table=options("Add", fused_activation_function=2)),
+    case("SUB", WHOLE, DIVISORS, table=options("Sub", fused_activation_function=RELU6),
+         gives=[I32]),
+    case("ADD_N", X, POSITIVE, X),
+    case("POW", POSITIVE, Y),
+    case("CAST", 3 * X, gives=[I32]),
+    *(case("GELU", X, table=options("Gelu", approximate=flag)) for flag in (False, True)),
+    case("LEAKY_RELU", X, table=options("LeakyRelu", alpha=0.3)),
+    case("SELECT", X, POSITIVE, first=[np.array([True, False])]),
+    case("SELECT_V2", X, Y, first=[DIVISORS > 0]),
+]  # fmt: skip
+
+REDUCTIONS = [
+    *(case(op, X, [0, -1], table=options("Reducer", keep_dims=op == "SUM"))
+      for op in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")),
+    *(case(op, X > 0, [0], table=options("Reducer"), gives=[BOOL])
+      for op in ("REDUCE_ALL", "REDUCE_ANY")),
+    case("ARG_MAX", WHOLE, [1], table=options("ArgMax", output_type=2), gives=[I32]),
+    case("ARG_MIN", X, [-1], table=options("ArgMin", output_type=4), gives=[np.int64]),
+    case("CUMSUM", X, 1, table=options("Cumsum", exclusive=True, reverse=True)),
+    case("TOPK_V2", X, 2, gives=[F, I32]),
+]  # fmt: skip
+
+MOVES = [
+    case("RESHAPE", X, [4, -1]),
+    case("RESHAPE", X, table=options("Reshape", new_shape=[-1, 2])),
+    case("SQUEEZE", random(1, 3, 1), table=options("Squeeze", squeeze_dims=[-1])),
+    case("SQUEEZE", random(1, 3, 1), table=options("Squeeze")),
+    case("EXPAND_DIMS", X, -1),
+    case("TRANSPOSE", X, [2, 0, 1]),
+    case("CONCATENATION", X, POSITIVE, table=options("Concatenation", axis=-2)),
+    case("PACK", X, POSITIVE, table=options("Pack", axis=-1, values_count=2)),
+    case("UNPACK", X, table=options("Unpack", axis=1, num=3), gives=[F] * 3),
+    case("SPLIT", X, first=[-1], table=options("Split", num_splits=2), gives=[F] * 2),
+    case("SPLIT_V", X, [-1, 1], 2, table=options("SplitV", num_splits=2), gives=[F] * 2),
+    case("SLICE", X, [1, 0, 1], [1, 2, -1]),
+    strided([1, -2, 0, 3], [2, 0, 9, 0], [1, -2, 2, -1], end_mask=8),
+    strided([0, -9], [2, 0], [1, -1], end_mask=2),
+    strided([1, -1], [0, 0], [-1, 1], begin_mask=1, shrink_axis_mask=2),
+    strided([0, 0, 1], [0, 0, 3], [1, 1, 1], ellipsis_mask=1, new_axis_mask=2),
+    case("PAD", X, [[0, 1], [2, 0], [1, 1]]),
+    case("PADV2", X, [[0, 1], [2, 0], [1, 1]], F(7)),
+    *(case("MIRROR_PAD", X, [[0, 0], [2, 0], [1, 3]], table=options("MirrorPad", mode=mode))
+      for mode in (0, 1)),
+    case("REVERSE_V2", X, [1]),
+    case("TILE", X, [1, 2, 3]),
+    case("BROADCAST_TO", Y, [2, 3, 4]),
+    case("FILL", np.array(3, F), first=[[2, 3]]),
+    case("GATHER", X, [[2, 0], [1, 1]], table=options("Gather", axis=1)),
+    case("GATHER_ND", X, [[1, 2], [0, 1]]),
+    case("EMBEDDING_LOOKUP", np.array([2, 0], I32), Y),
+    case("ONE_HOT", DIVISORS, 4, F(5), F(-1), table=options("OneHot", axis=-1)),
+    case("RANGE", np.array(9, I32), 2, first=[1], gives=[I32]),
+    case("SHAPE", X, table=options("Shape", out_type=2), gives=[I32]),
+    case("SPACE_TO_BATCH_ND", IMAGE, [2, 3], [[1, 0], [1, 2]]),
+    case("BATCH_TO_SPACE_ND", random(12, 2, 3, 2), [2, 3], [[1, 0], [1, 2]]),
+    *(case("RESIZE_NEAREST_NEIGHBOR", IMAGE, [13, 4],
+           table=options("ResizeNearestNeighbor", **sampling)) for sampling in SAMPLINGS),
+]  # fmt: skip
+
+
+def side_by_side(cases):
+    net, results = Net(), []
+    for op, first, x, operands, table, gives in cases:
+        outputs = [net.tensor(dtype=dtype) for dtype in gives]
+        net.op(op, [*first, net.input(x), *operands], table, outputs)
+        results += net.graph.outputs
+    net.graph.outputs = results
+    return net
+
+
+def test_every_operator_has_a_case():
+    tested = {op for op, *_ in LAYERS + ARITHMETIC + REDUCTIONS + MOVES}
+    assert BUILTINS.keys() - tested == {"DENSIFY", "DEQUANTIZE", "QUANTIZE"}  # See test_weights.py.
+
+
+@pytest.mark.parametrize("backend", ["xnnpack", "tvm"])
+def test_layers(backend):
+    side_by_side(LAYERS).check(backend=backend, runs_on=backend)
+
+
+@pytest.mark.parametrize("cases", [ARITHMETIC, REDUCTIONS, MOVES], ids=lambda cases: cases[0][0])
+def test_other_operators(cases):
+    side_by_side(cases).check(backend="tvm", runs_on="tvm")
+
+
+@pytest.mark.parametrize(("padding", "size"), [(1, (14, 12)), (2, (15, 12))])
+def test_mediapipes_transposed_convolution(padding, size):
+    net = Net()
+    inputs = [net.input(IMAGE), random(5, 3, 2, 4), random(5)]
+    custom, result = struct.pack("<3i", padding, 2, 2), net.tensor((2, *size, 5))
+    net.op("Convolution2DTransposeBias", inputs, outputs=[result], custom=custom)
+    net.check(reference=stock_litert, backend="tvm", runs_on="tvm")
+
+
+# Each example is a compile, so shrinking would take minutes.
+SEEDED = settings(
+    max_examples=3, derandomize=True, deadline=None, database=None, phases=[Phase.generate]
+)
+PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
+
+
+@st.composite
+def windows(draw):
+    padding, size, strides = draw(st.sampled_from([SAME, VALID])), draw(PAIRS), draw(PAIRS)
+    x = random(1, draw(st.integers(7, 10)), draw(st.integers(7, 10)), 4)
+    dilations = dict(zip(("dilation_h_factor", "dilation_w_factor"), draw(PAIRS), strict=True))
+    sizes = {"filter_height": size[0], "filter_width": size[1]}
+    return [
+        case("CONV_2D", x, random(3, *size, 4), random(3),
+             table=window("Conv2D", padding, strides, **dilations)),
+        case("AVERAGE_POOL_2D", x, table=window("Pool2D", padding, strides, **sizes)),
+    ]  # fmt: skip
+
+
+@st.composite
+def subscripts(draw):
+    def each(values):
+        return draw(st.lists(values, min_size=4, max_size=4))
+
+    masks = {name: draw(st.integers(0, 15)) for name in ("begin_mask", "end_mask")}
+    ends = st.integers(-8, 8)
+    return strided(each(ends), each(ends), each(st.sampled_from([1, 2, -1, -3])), **masks)
+
+
+@SEEDED
+@given(st.lists(windows(), min_size=6, max_size=6))
+def test_any_window(groups):
+    cases = [item for group in groups for item in group]
+    side_by_side(cases).check(backend="xnnpack", runs_on="xnnpack")
+
+
+@SEEDED
+@given(st.lists(subscripts(), min_size=20, max_size=20))
+def test_any_strided_slice(cases):
+    whole = strided([0], [1], [1])
+    side_by_side([whole, *cases]).check(backend="tvm", runs_on="tvm")
+
+
+def test_dynamic_dimensions_stay_dynamic_unless_fixed():
+    net = Net()
+    x = net.input(IMAGE, name="image:0", shapeSignature=[-1, -1, -1, 4])
+    features = net.op("CONV_2D", [x, random(5, 3, 3, 4), random(5)], window("Conv2D", SAME, (2, 2)))
+    net.op("MEAN", [features, [1, 2]], options("Reducer"), [net.tensor(name="scores")])
+
+    report = net.check(net.feed, {"image:0": random(1, 10, 13, 4)}, backend="xnnpack")
+    assert [isinstance(size, str) for size in report.inputs[0].shape] == [True, True, True, False]
+    report = net.check(input_shapes={"image:0": IMAGE.shape})
+    assert [(info.name, info.shape) for info in report.outputs] == [("scores", (2, 5))]

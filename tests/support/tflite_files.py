@@ -1,0 +1,127 @@
+"""Builds small TensorFlow Lite files, and checks them against LiteRT through a real library."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from tests.support.checks import check
+
+SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
+RELU, RELU6 = schema.ActivationFunctionType.RELU, schema.ActivationFunctionType.RELU6
+
+
+@dataclass(frozen=True)
+class Ref:
+    index: int
+
+
+def options(kind, **values):
+    """Return the schema's `kind`Options table. Fields are named in snake case."""
+    table = getattr(schema, f"{kind}OptionsT")()
+    for name, value in values.items():
+        field = re.sub("_(.)", lambda match: match[1].upper(), name)
+        assert hasattr(table, field), field
+        setattr(table, field, value)
+    return table
+
+
+def grid(scale, zero_point=0, axis=0):
+    scales = np.ravel(scale).tolist()
+    return schema.QuantizationParametersT(
+        scale=scales, zeroPoint=[zero_point] * len(scales), quantizedDimension=axis
+    )
+
+
+class Net:
+    """A model under construction, and the `feed` for its inputs."""
+
+    def __init__(self):
+        self.graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+        self.model = schema.ModelT(3, [], [self.graph], buffers=[schema.BufferT()])
+        self.feed = {}
+
+    def tensor(self, shape=(), dtype=np.float32, quantization=None, name=None, **fields):
+        index = len(self.graph.tensors)
+        code = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+        name = name or f"t{index}"
+        self.graph.tensors.append(
+            schema.TensorT(list(shape), code, name=name, quantization=quantization, **fields)
+        )
+        return Ref(index)
+
+    def input(self, example, quantization=None, name=None, **fields):
+        x = self.tensor(example.shape, example.dtype, quantization, name, **fields)
+        self.graph.inputs.append(x.index)
+        self.feed[self.graph.tensors[x.index].name] = example
+        return x
+
+    def constant(self, value, quantization=None, *, shape=None, dtype=None, **fields):
+        """Plain integers are int32. `shape` and `dtype` are for values that are stored packed."""
+        value = value if isinstance(value, np.ndarray | np.generic) else np.array(value, np.int32)
+        self.model.buffers.append(schema.BufferT(np.frombuffer(value.tobytes(), np.uint8)))
+        fields["buffer"] = len(self.model.buffers) - 1
+        return self.tensor(shape or value.shape, dtype or value.dtype, quantization, **fields)
+
+    def op(self, name, inputs, table=None, outputs=None, custom=None):
+        """Add an operator, and return its first output. Inputs may be constants or None."""
+        code = schema.BuiltinOperator.CUSTOM
+        code = getattr(schema.BuiltinOperator, name) if custom is None else code
+        custom_name = None if custom is None else name
+        version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has no version 1 of it.
+        self.model.operatorCodes.append(
+            schema.OperatorCodeT(min(code, 127), custom_name, version, code)
+        )
+        refs = [x if x is None or isinstance(x, Ref) else self.constant(x) for x in inputs]
+        outputs = outputs or [self.tensor()]
+        self.graph.operators.append(
+            schema.OperatorT(
+                len(self.model.operatorCodes) - 1,
+                [x.index if x else -1 for x in refs],
+                [y.index for y in outputs],
+                getattr(schema.BuiltinOptions, type(table).__name__[:-1]) if table else 0,
+                table,
+                custom and list(custom),
+            )
+        )
+        self.graph.outputs = [y.index for y in outputs]
+        return outputs[0]
+
+    def save(self, path):
+        builder = flatbuffers.Builder()
+        builder.Finish(self.model.Pack(builder), b"TFL3")
+        path.write_bytes(builder.Output())
+        return path
+
+    def check(self, *feeds, steps=None, reference=None, **keywords):
+        """Do as `checks.check`. With `steps`, 8- or 16-bit outputs may be off by that many."""
+        reference, feeds = reference or litert, feeds or [self.feed]
+        with tempfile.TemporaryDirectory() as folder:
+            path = self.save(Path(folder, "model.tflite"))
+            if steps:
+                (expected,) = reference(path, *feeds)
+                assert len(np.unique(expected)) > 4, "the output is saturated"
+                keywords["tolerance"] = (steps + 0.01) / np.abs(expected.astype(int)).max()
+            return check(path, *feeds, reference=reference, **keywords)
+
+
+def litert(path, feed, kernels=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
+    """Return the outputs of LiteRT's own kernels, which share nothing with XNNPACK."""
+    interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
+    inputs = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
+    for name, index in inputs.items():
+        interpreter.resize_tensor_input(index, feed[name].shape)
+    interpreter.allocate_tensors()
+    for name, index in inputs.items():
+        interpreter.set_tensor(index, feed[name])
+    interpreter.invoke()
+    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+
+
+def stock_litert(path, feed):
+    return litert(path, feed, OpResolverType.AUTO)
