@@ -39,7 +39,7 @@ def import_model(model: Source, options: Options) -> Model:
             from xnnc.relay_frontend.pytorch import import_torch
 
             return import_torch(model, options)
-    return import_onnx(model, options)  # type: ignore[arg-type]
+    return import_onnx(model, options)
 
 
 def format_of(model: Source) -> Format:

@@ -27,7 +27,7 @@ def make_examples() -> tuple[torch.Tensor, torch.Tensor]:
     return pixels.view(-1, 1, SIZE, SIZE), torch.tensor([digit for digit, _, _ in cases])
 
 
-class Reader(nn.Module):
+class Reader(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.features = nn.Sequential(nn.Conv2d(1, 32, 7), nn.BatchNorm2d(32), nn.ReLU())
@@ -46,7 +46,8 @@ def train(images: torch.Tensor, digits: torch.Tensor) -> Reader:
         optimizer.zero_grad()
         nn.functional.cross_entropy(reader(images), digits).backward()
         optimizer.step()
-    return reader.eval()
+    reader.eval()
+    return reader
 
 
 def main(argv: Sequence[str] | None = None) -> None:

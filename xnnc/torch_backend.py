@@ -93,7 +93,7 @@ class CompiledGraph:
             return xnnc.load(Path(folder, "model.so"), self._threads or torch.get_num_threads())
 
 
-class _Bound(torch.nn.Module):
+class _Bound(torch.nn.Module):  # type: ignore[misc]
     """A graph as a function of its input tensors alone, with the other arguments fixed."""
 
     def __init__(

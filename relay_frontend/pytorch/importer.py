@@ -62,7 +62,8 @@ def to_onnx(program: ExportedProgram) -> onnx.ModelProto:
                 f"the program changes {', '.join(map(repr, changed))} in place, but a library "
                 "keeps no state and leaves its inputs alone; was the model in eval mode?"
             )
-        return translated.model_proto
+        model: onnx.ModelProto = translated.model_proto
+        return model
 
 
 def _untranslatable(program: ExportedProgram) -> list[str]:

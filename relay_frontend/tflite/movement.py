@@ -8,7 +8,7 @@ from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import DType, Tensor, constant
-from xnnc.relay_frontend.arguments import choose, dims_of, known_int, known_ints, scalar
+from xnnc.relay_frontend.arguments import Converter, choose, dims_of, known_int, known_ints, scalar
 from xnnc.relay_frontend.converters import creation, indexing, shapes
 from xnnc.relay_frontend.converters.reduction import flip
 from xnnc.relay_frontend.tflite.rows import Row
@@ -163,7 +163,7 @@ def shape_of(x: Tensor, *, output_dtype: DType, out_type: int) -> Tensor:
     return constant(x.shape, output_dtype)
 
 
-_COPIES = {
+_COPIES: dict[str, Converter] = {
     "BROADCAST_TO": lambda x, shape: ops.broadcast(x, dims_of(shape)),
     "DENSIFY": lambda x: x,  # Reading the file has done it.
     "EXPAND_DIMS": shapes.unsqueeze,
