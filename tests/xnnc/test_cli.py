@@ -145,7 +145,7 @@ def test_bad_usage(cli, command):
 
 
 def test_a_fault_in_xnnc_itself_gives_no_traceback(cli, monkeypatch):
-    monkeypatch.setattr(xnnc, "load", lambda *arguments: {}["key"])
+    monkeypatch.setattr("xnnc.cli.run.load_or_emulate", lambda *arguments: {}["key"])
     status, _, err = cli("run", "model.so", "inputs.npz")
     assert status == 1
     assert err.startswith("xnnc: internal error: KeyError('key')\n")
