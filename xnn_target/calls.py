@@ -26,6 +26,8 @@ class Bounds(NamedTuple):
 
 
 UNBOUNDED = Bounds(-math.inf, math.inf)
+# The calls whose second input is weights, which XNNPACK packs when it loads.
+PRODUCTS = ("convolution_2d", "depthwise_convolution_2d", "deconvolution_2d", "fully_connected")
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,12 @@ from xnnc.ir.dtypes import FLOAT16, FLOAT32, INT32
 from xnnc.ir.graph import Array, Graph, Node, SourceNode, Tensor
 from xnnc.ir.ops.quantized import Grid
 from xnnc.ir.weights import Weights
-from xnnc.xnn_target.calls import Sizes, UnaryParams, sizes_or_zero
+from xnnc.xnn_target.calls import PRODUCTS, Sizes, UnaryParams, sizes_or_zero
 from xnnc.xnn_target.fusion import simplify
 from xnnc.xnn_target.rules import plan
 from xnnc.xnn_target.values import Coded, Coding, assign_grids
 
 _DATATYPES = {FLOAT32: "fp32", FLOAT16: "fp16", INT32: "int32"}
-_PACKING = ("convolution_2d", "depthwise_convolution_2d", "deconvolution_2d", "fully_connected")
 _LINE_LENGTH = 100
 _UNBREAKABLE_SPACE = "\0"
 
@@ -83,7 +82,7 @@ def _only_packed(graph: Graph) -> set[Tensor]:
     return {
         call.inputs[1]
         for call in graph.nodes
-        if call.op in _PACKING and len(graph.users[call.inputs[1]]) == 1
+        if call.op in PRODUCTS and len(graph.users[call.inputs[1]]) == 1
     }
 
 

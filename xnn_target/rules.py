@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from xnnc.core.errors import Unsupported
+from xnnc.core.machine import Machine
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Sym
 from xnnc.ir.dtypes import FLOAT16, FLOAT32
@@ -168,10 +169,14 @@ def _lower_body(node: Node) -> tuple[Tensor, ...]:
     return tuple(values[tensor] for tensor in body.outputs)
 
 
-def refusal(node: Node) -> str | None:
-    """Say why XNNPACK cannot run `node`, or return None if it can."""
+def refusal(node: Node, machine: Machine | None = None) -> str | None:
+    """Say why XNNPACK cannot run `node`, anywhere or on `machine`, or return None if it can."""
     result = plan(node)
-    return result if isinstance(result, str) else None
+    if isinstance(result, str):
+        return result
+    if machine and any(integer_products.may_wrap(call, machine) for call in result):
+        return "a channel has several weights of -128, which overflow XNNPACK's NEON kernels"
+    return None
 
 
 def region_key(node: Node) -> frozenset[Hashable]:

@@ -14,13 +14,11 @@ from xnnc.core.errors import Unsupported
 from xnnc.ir.dtypes import FLOAT32, INT8, INT32, UINT8
 from xnnc.ir.graph import Array, DType, Graph, Node, Tensor, append, emit_many, origin, tracing
 from xnnc.ir.ops.quantized import BYTES, Grid, Operand
-from xnnc.xnn_target.calls import binary, convert
+from xnnc.xnn_target.calls import PRODUCTS, binary, convert
 
 _QUANTIZED_TYPES = {INT8: "qint8", UINT8: "quint8", INT32: "qint32"}
 # The calls whose operands and result may be on different grids. The others only move elements.
-_RESCALING = (
-    "unary", "binary", "static_reduce", "convolution_2d", "deconvolution_2d", "fully_connected",
-)  # fmt: skip
+_RESCALING = ("unary", "binary", "static_reduce", *PRODUCTS)
 _READ, _WRITTEN = "read_as", "written_as"
 
 

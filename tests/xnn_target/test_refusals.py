@@ -3,11 +3,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.passes.graphs import graph_of
 from tests.support.checks import ints, random
 from tests.xnn_target.cases import case, check_cases
+from xnnc.core.machine import find_machine
 from xnnc.ir import dims, ops
 from xnnc.ir.graph import constant, trace
 from xnnc.ir.ops import image
+from xnnc.ir.ops.quantized import QuantizedWeights
+from xnnc.passes import form_quantized
 from xnnc.xnn_target import refusal
 from xnnc.xnn_target.rules import RULES
 
@@ -83,3 +87,16 @@ def test_the_docs_list_every_rule():
     text = (Path(__file__).parents[2] / "docs/xnnpack.md").read_text()
     rows = [line.split("|")[1] for line in text.splitlines() if line.startswith("| `")]
     assert {name.strip(" `") for row in rows for name in row.split(",")} == set(RULES)
+
+
+@pytest.mark.parametrize(
+    ("target", "lowest", "is_refused"),
+    [("aarch64", -128, True), ("aarch64", -127, False), ("x86-64-v3", -128, False)],
+)
+def test_weights_that_would_overflow_neon_kernels(target, lowest, is_refused):
+    weights = QuantizedWeights(
+        np.full((16, 4), lowest, np.int8), np.float32(1), np.int8(0), (16, 4)
+    )
+    graph = graph_of(lambda x: ops.matmul(ops.quantize_rows(x), weights.emit()), (2, 16))
+    (product,) = form_quantized(graph).nodes
+    assert ("-128" in (refusal(product, find_machine(target)) or "")) == is_refused
