@@ -23,17 +23,24 @@ SENTENCES = (
 )
 
 
+def tokenize(
+    tokenizer: CompiledTokenizer, sentences: Sequence[str]
+) -> dict[str, NDArray[np.int64]]:
+    """Return the model's inputs. The batch is as long as its longest sentence."""
+    tokens = tokenizer.encode_batch(sentences, padding=Padding(), truncation=Truncation(MAX_TOKENS))
+    return {
+        "input_ids": np.array([each.ids for each in tokens], np.int64),
+        "attention_mask": np.array([each.attention_mask for each in tokens], np.int64),
+        "token_type_ids": np.array([each.type_ids for each in tokens], np.int64),
+    }
+
+
 def embed(
     model: xnnc.Model, tokenizer: CompiledTokenizer, sentences: Sequence[str]
 ) -> NDArray[np.float32]:
-    """Return a unit vector for each sentence. The batch is as long as its longest sentence."""
-    tokens = tokenizer.encode_batch(sentences, padding=Padding(), truncation=Truncation(MAX_TOKENS))
-    mask = np.array([each.attention_mask for each in tokens], np.int64)
-    feeds = {
-        "input_ids": np.array([each.ids for each in tokens], np.int64),
-        "attention_mask": mask,
-        "token_type_ids": np.array([each.type_ids for each in tokens], np.int64),
-    }
+    """Return a unit vector for each sentence."""
+    feeds = tokenize(tokenizer, sentences)
+    mask = feeds["attention_mask"]
     states = model.run(feeds)["last_hidden_state"]
     print(f"ran a batch of {mask.shape[0]} x {mask.shape[1]} tokens")
     sums = (states * mask[..., np.newaxis]).sum(axis=1)

@@ -11,7 +11,7 @@ _SMALLEST_SCALE = 1e-18  # Zero weights need some scale, whose products stay nor
 # How many steps from zero a block's largest weight may lie. Past 7 or 8 it is clipped, which the
 # finer steps for the rest can repay.
 _INT4_REACHES = np.arange(6, 10.1, 0.25, dtype=FLOAT32)
-_BLOCKS_AT_ONCE = 2**13  # Keeps the search in cache.
+_WEIGHTS_AT_ONCE = 2**18  # Keeps the search in cache.
 
 
 def per_channel_int8(weights: Array, axis: int, least_scale: Array | float = 0) -> QuantizedWeights:
@@ -25,12 +25,16 @@ def per_channel_int8(weights: Array, axis: int, least_scale: Array | float = 0) 
     return QuantizedWeights(values, scale, np.zeros(scale.shape, INT8), block)
 
 
-def blocked_int4(weights: Array) -> QuantizedWeights:
-    """Give each `INT4_BLOCK` rows of each column of [K, N] the scale with the least error."""
+def blocked_int4(weights: Array, importance: Array) -> QuantizedWeights:
+    """Give each `INT4_BLOCK` rows of each column of [K, N] the scale with the least error.
+
+    The squared error of each row counts by its `importance`.
+    """
     depth, columns = weights.shape
-    blocks = weights.T.reshape(-1, INT4_BLOCK)
-    starts = range(0, len(blocks), _BLOCKS_AT_ONCE)
-    scale = np.concatenate([_int4_scales(blocks[at : at + _BLOCKS_AT_ONCE]) for at in starts])
+    blocks = np.ascontiguousarray(weights.T).reshape(columns, -1, INT4_BLOCK)
+    counts = importance.astype(FLOAT32).reshape(-1, INT4_BLOCK)
+    batches = np.array_split(blocks, -(-blocks.size // _WEIGHTS_AT_ONCE))
+    scale = np.concatenate([_int4_scales(batch, counts) for batch in batches])
     values = _int4_steps(blocks, scale).astype(INT8).astype(INT4).reshape(columns, depth).T
     scale = scale.reshape(columns, -1).T
     return QuantizedWeights(values, scale, np.zeros(scale.shape, INT4), (INT4_BLOCK, 1))
@@ -40,12 +44,12 @@ def _int4_steps(blocks: Array, scale: Array) -> Array:
     return np.asarray(np.rint(blocks / scale).clip(-8, 7))
 
 
-def _int4_scales(blocks: Array) -> Array:
-    peaks = np.abs(blocks).max(axis=1, keepdims=True)
+def _int4_scales(blocks: Array, importance: Array) -> Array:
+    peaks = np.abs(blocks).max(axis=-1, keepdims=True, initial=0)
     # XNNPACK keeps these scales in bfloat16.
     scales = np.maximum(peaks / _INT4_REACHES, _SMALLEST_SCALE).astype(BFLOAT16).astype(FLOAT32)
     errors = [
-        np.square(_int4_steps(blocks, scale) * scale - blocks).sum(axis=1)
-        for scale in np.hsplit(scales, len(_INT4_REACHES))
+        np.vecdot(np.square(_int4_steps(blocks, scale) * scale - blocks), importance)
+        for scale in np.split(scales, len(_INT4_REACHES), axis=-1)
     ]
-    return np.take_along_axis(scales, np.argmin(errors, axis=0)[:, None], axis=1)
+    return np.take_along_axis(scales, np.argmin(errors, axis=0)[..., None], axis=-1)

@@ -62,7 +62,7 @@ def test_int4_scales_beat_those_of_the_largest_weight():
     blocks = matrix.reshape(8, 32, 64)
     step = np.abs(blocks).max(axis=1, keepdims=True) / 7
     plain = np.linalg.norm(np.rint(blocks / step) * step - blocks)
-    assert np.linalg.norm(blocked_int4(matrix).real() - matrix) < 0.95 * plain
+    assert np.linalg.norm(blocked_int4(matrix, np.ones(256)).real() - matrix) < 0.95 * plain
 
 
 def test_chains_cover_what_lies_between_weights_and_no_more():

@@ -75,3 +75,10 @@ def test_a_product_inside_a_loop_is_lowered():
     error, report = measure(proto, ROWS, precision="dynamic-int8")
     assert 1e-4 < error < 0.03
     assert report.weight_bytes < 0.3 * 4 * 128 * 128
+
+
+def test_int4_cancels_the_error_that_the_mean_of_its_input_would_cause():
+    *calibration, unseen = ({"x": feed["x"] + 5} for feed in feeds((16, 128), 5))
+    plain, _ = measure(perceptron(), [unseen], precision="int4")
+    corrected, _ = measure(perceptron(), [unseen], precision="int4", calibration=calibration)
+    assert corrected < plain / 2

@@ -45,12 +45,6 @@ _ALLOWANCES = {
 # A float layer among offloaded ones costs two trips to the DSP, besides its own time.
 _OFFLOADED = _Allowance(0.25, 0.01)
 
-_UNCALIBRATED: dict[str, Callable[[Graph], list[Layer]]] = {
-    "dynamic-int8": dynamic.int8_layers,
-    "int4": dynamic.int4_layers,
-    "fp16": half.layers,
-}
-
 
 def check_request(precision: str | None, calibration: Calibration | None) -> None:
     if precision is None and calibration is not None:
@@ -83,7 +77,7 @@ def lower_precision(
     if options.precision == "int8":
         layered, alone = _calibrate(trials, graph, samples, measure, say)
     else:
-        layered = LayeredGraph(graph, _UNCALIBRATED[options.precision](graph))
+        layered = LayeredGraph(graph, _layers(options.precision, trials, graph, samples))
         alone = measure(layered)
     offloads_it = options.offload and options.precision == "int8"
     lowered = _worth_lowering(alone, _OFFLOADED if offloads_it else _ALLOWANCES[options.precision])
@@ -109,6 +103,15 @@ def lower_precision(
         ),
     )
     return replace(trials.model, graph=graph), report
+
+
+def _layers(precision: str, trials: Trials, graph: Graph, samples: Sequence[Sample]) -> list[Layer]:
+    """Return the layers of a precision that fixes no activation's range."""
+    if precision == "int4":
+        # Seeded inputs would mislead: the mean over random tokens is not that over text.
+        observed = dynamic.int4_activations(graph) if samples else []
+        return dynamic.int4_layers(graph, trials.observe(graph, observed, samples))
+    return half.layers(graph) if precision == "fp16" else dynamic.int8_layers(graph)
 
 
 def _calibrate(
