@@ -106,7 +106,7 @@ def _best_gains(
     shares = [*map(_loudness, observed), _latent_loudness(reads)]
     loudness = np.max(shares, axis=0)
     full = 1 / np.clip(loudness, 1 / _LARGEST_GAIN, 1)
-    candidates = [(full**strength).astype(np.float32) for strength in _STRENGTHS]
+    candidates: list[Array] = [(full**strength).astype(np.float32) for strength in _STRENGTHS]
     return min(candidates, key=lambda gains: sum(_noise(*read, gains) for read in reads))
 
 

@@ -134,14 +134,15 @@ def _round_parameters(
 def _tap_coverage(node: Node) -> Array:
     """Return the share of outputs for which each tap of the window meets the input."""
     x, weights = node.inputs[:2]
-    coverage = np.ones(weights.array.shape[1:-1])
+    window: tuple[int, ...] = weights.array.shape[1:-1]
+    coverage = np.ones(window)
     if node.op == "conv_transpose":
-        return coverage.ravel() / np.prod(node.attrs["strides"])
-    for axis, size in enumerate(coverage.shape):
+        return coverage.ravel() / int(np.prod(node.attrs["strides"]))
+    for axis, size in enumerate(window):
         length, count = x.shape[1 + axis], node.output.shape[1 + axis]
         before = node.attrs["pads"][axis][0]
         if dims.is_static(length, count, before):
-            starts = np.arange(count) * node.attrs["strides"][axis] - before
+            starts = np.arange(int(count)) * node.attrs["strides"][axis] - before
             positions = starts + np.arange(size)[:, None] * node.attrs["dilations"][axis]
             np.moveaxis(coverage, axis, -1)[:] *= ((positions >= 0) & (positions < length)).mean(1)
     return coverage.ravel()
