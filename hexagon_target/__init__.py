@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from xnnc.core.machine import Machine
 from xnnc.hexagon_target.hvx import VECTOR
-from xnnc.hexagon_target.operators import float_product, hvx_rule, refusal
+from xnnc.hexagon_target.operators import hvx_rule, refusal
 from xnnc.hexagon_target.transfer import region_refusal
 from xnnc.ir.graph import Graph, Node, Tensor
 from xnnc.passes.loops.codegen import Generator
@@ -35,14 +35,14 @@ def _to_hvx(node: Node, _: Private) -> Tensor | None:
     return rule(node) if rule else None
 
 
-def _float_product_to_hvx(node: Node, private: Private) -> Tensor | None:
-    return _to_hvx(node, private) if float_product(node) else None
+def _hybrid_to_hvx(node: Node, private: Private) -> Tensor | None:
+    return _to_hvx(node, private) if node.op == "hybrid" else None
 
 
 def lower(region: Graph, lower_floats: Callable[[Graph], Graph]) -> Graph:
     """Turn the body of a region into `kernel` nodes and reshapes."""
-    # First, while the `dequantize` that such a product looks through is still there.
-    graph = rewrite(region, _float_product_to_hvx)
+    # First, while the `dequantize` that a hybrid product looks through is still there.
+    graph = rewrite(region, _hybrid_to_hvx)
     # The second round lowers the moves, such as padding, that the first one asks for.
     graph = lower_floats(rewrite(rewrite(graph, _to_hvx), _to_hvx))
     nodes = [replace(node, op="kernel") if node.op == "region" else node for node in graph.nodes]

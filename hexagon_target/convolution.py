@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from xnnc.hexagon_target import dense, depthwise
+from xnnc.hexagon_target.fixed_point import Output
 from xnnc.hexagon_target.launches import pad_to, shape_of
 from xnnc.hexagon_target.products import Product
 from xnnc.ir import ops
 from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Tensor, constant
-from xnnc.ir.ops.quantized import Quantized
+from xnnc.ir.ops.quantized import Hybrid, Operand, Quantized
 
 
 def _conv(product: Product, _: Tensor) -> Tensor:
@@ -70,12 +71,13 @@ def _conv_transpose(product: Product, result: Tensor) -> Tensor:
 _FORMS = {"conv": _conv, "matmul": _matmul, "conv_transpose": _conv_transpose}
 
 
-def weighted(quantized: Quantized) -> Tensor:
-    core = quantized.core
-    product = Product.of(quantized, int(ops.count_macs(core)))
-    result = _FORMS[core.op](product, core.output)
-    if product.output:
-        return result
-    # The scalar unit turns the sums into floats.
-    real = ops.cast(result, FLOAT32) * constant(product.scales, FLOAT32)
-    return real + constant(product.bias, FLOAT32)
+def weighted(view: Quantized) -> Tensor:
+    product = Product.of(view.operands[0], view, Output.of(view))
+    return _FORMS[view.core.op](product, view.core.output)
+
+
+def with_float_result(x: Operand, view: Hybrid) -> Tensor:
+    """HVX leaves the sums, and the scalar unit turns them into floats."""
+    product = Product.of(x, view, None)
+    sums = ops.cast(_FORMS[view.core.op](product, view.core.output), FLOAT32)
+    return sums * constant(product.scales, FLOAT32) + constant(product.bias, FLOAT32)

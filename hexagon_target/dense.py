@@ -50,7 +50,7 @@ class _Generator:
         lowest, highest = flat.min(1).astype(np.int64), flat.max(1)
         self.has_one_offset = highest.max() - lowest.min() <= 255
         self.offsets = np.full_like(lowest, -lowest.min()) if self.has_one_offset else -lowest
-        self.epilogue = Epilogue(product, -product.x.grid.zero_point * flat.sum(1, np.int64))
+        self.epilogue = Epilogue(product)
 
     def write(self) -> None:
         width = len(self.product.weights) // self.groups

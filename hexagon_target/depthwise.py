@@ -47,7 +47,7 @@ def _pixels_to_join(product: Product, windows: Windows) -> int:
 def _write(kernel: Kernel, x: Tensor, product: Product, windows: Windows, output: Output) -> None:
     code, channels, joined = kernel.code, len(product.weights), _pixels_to_join(product, windows)
     flat = product.weights.reshape(channels, -1)
-    epilogue = Epilogue(product, -product.x.grid.zero_point * flat.sum(1, np.int64))
+    epilogue = Epilogue(product)
     words = np.ascontiguousarray(pad_to(_signed_parts(flat), -1, 4)).view(INT32)
     parts, _, quads = words.shape
     rows = np.concatenate([epilogue.rows, words.transpose(2, 0, 1).reshape(-1, channels)])

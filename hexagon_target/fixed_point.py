@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from xnnc.hexagon_target import hvx
-from xnnc.hexagon_target.launches import Declined
 from xnnc.ir.dtypes import INT8
 from xnnc.ir.graph import Array, DType
 from xnnc.ir.ops.quantized import Grid, Quantized
 from xnnc.passes.loops.tir import Code, Value
 
 INT32_MAX = 2**31 - 1
+ADDEND_ONE = 2**15
 _SATURATING_RATIO = 512  # Any sum but 0 is then out of range.
 
 
@@ -27,9 +27,10 @@ def flip_sign(x: Value, dtype: DType) -> Value:
     return x ^ hvx.splat(x.code, 0x80, 1) if dtype == INT8 else x
 
 
-def times_fraction(x: Value, fraction: Value) -> Value:
-    """Return x * fraction / 2^31, to the nearest."""
-    return hvx.op("vmpyowh.rnd.sacc", hvx.op("vmpyewuh", x, fraction), x, fraction)
+def times_fraction(x: Value, fraction: Value, addend: Value | None = None) -> Value:
+    """Return x * fraction / 2^31 + addend / ADDEND_ONE, to the nearest."""
+    low = hvx.op("vmpyewuh", x, fraction)
+    return hvx.op("vmpyowh.rnd.sacc", low if addend is None else low + addend, x, fraction)
 
 
 def split_ratio(ratio: Array | float) -> Array:
@@ -40,12 +41,14 @@ def split_ratio(ratio: Array | float) -> Array:
     return np.array([fraction, shift] if shift.any() else [fraction], np.int32)
 
 
-def rescale(x: Value, fraction: Value, shift: Value | None = None) -> Value:
+def rescale(
+    x: Value, fraction: Value, shift: Value | None = None, *, addend: Value | None = None
+) -> Value:
     """Multiply by a ratio. A product that no word holds is at least out of a byte's range."""
     if shift is not None:
-        most = hvx.splat(x.code, INT32_MAX) >> shift
+        most = hvx.splat(x.code, 2**30) >> shift
         x = hvx.op("vmaxw", hvx.op("vminw", x, most), -most) << shift
-    return times_fraction(x, fraction)
+    return times_fraction(x, fraction, addend)
 
 
 def ratio_operands(code: Code, ratio: float) -> list[Value]:
@@ -61,8 +64,6 @@ class Output:
 
     @classmethod
     def of(cls, quantized: Quantized) -> Self:
-        if quantized.result is None:
-            raise Declined("its result is float")
         return cls(quantized.result, quantized.clamp)
 
     def narrow(self, steps: Sequence[Value], *, interleaved: bool) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xnnc.hexagon_target import arithmetic, conversion, pooling
-from xnnc.hexagon_target.convolution import weighted
+from xnnc.hexagon_target.convolution import weighted, with_float_result
 from xnnc.hexagon_target.launches import Declined
 from xnnc.hexagon_target.movement import MOVES, move
 from xnnc.hexagon_target.resize import resize_bilinear
@@ -54,15 +54,6 @@ def _quantized(node: Node) -> Tensor:
     return _CORES[core](Quantized.of(node))
 
 
-def float_product(node: Node) -> Quantized | None:
-    """Read a `hybrid` node that multiplies 8-bit operands, and only leaves its result float."""
-    x = as_operand(node.inputs[0]) if node.op == "hybrid" else None
-    if not x:
-        return None
-    view = Hybrid.of(node)
-    return Quantized((x,), view.core, view.weights, view.bias, (-np.inf, np.inf), None)
-
-
 def _conversion(node: Node) -> Tensor:
     x, grid = node.inputs[0], Grid.of(*node.inputs[1:])
     if x.is_constant:
@@ -93,8 +84,8 @@ def hvx_rule(node: Node) -> Callable[[Node], Tensor] | None:
     """Return the function that lowers `node`, if it has one. That may raise `Declined`."""
     if node.op == "quantized":
         return _quantized
-    if product := float_product(node):
-        return lambda _: weighted(product)
+    if node.op == "hybrid" and (x := as_operand(node.inputs[0])):
+        return lambda _: with_float_result(x, Hybrid.of(node))
     if node.op == "quantize" or (node.op == "dequantize" and node.inputs[0].dtype in BYTES):
         return _conversion
     return _ON_BYTES.get(node.op) if node.outputs[0].dtype in BYTES else None

@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from xnnc.hexagon_target.fixed_point import INT32_MAX, Output, rescale, split_ratio
+from xnnc.hexagon_target.fixed_point import ADDEND_ONE, Output, rescale, split_ratio
 from xnnc.hexagon_target.launches import Declined
+from xnnc.ir import ops
 from xnnc.ir.graph import Array
-from xnnc.ir.ops.quantized import Operand, Quantized
+from xnnc.ir.ops.quantized import Hybrid, Operand, Quantized
 from xnnc.passes.loops.tir import Value
 
-_LARGEST_BIAS = 2**30  # The other half of a word's range is for the products.
+# A word holds the products, and both parts of the bias.
+_LARGEST_PRODUCTS, _LARGEST_BIAS = 2**30, 2**29 - 1
 
 
 @dataclass(frozen=True)
@@ -29,24 +31,22 @@ class Product:
     macs: int
 
     @classmethod
-    def of(cls, quantized: Quantized, macs: int) -> Self:
+    def of(cls, x: Operand, view: Quantized | Hybrid, output: Output | None) -> Self:
         """Read a node's operands. Those of a matmul or a conv_transpose have yet to be arranged."""
-        weights, is_matmul = quantized.weights, quantized.core.op == "matmul"
+        weights, is_matmul = view.weights, view.core.op == "matmul"
         if weights is None or (is_matmul and weights.values.ndim != 2):
             raise Declined("its weights are not one constant quantized tensor")
         scales = weights.channel_scales(1 if is_matmul else 0)
         if scales is None or not (scales >= 0).all():
             raise Declined("its weights need one scale for each output channel, none negative")
-        (x,), centred = quantized.operands, weights.centred()
-        centred = centred.T if is_matmul else centred
-        if np.abs(centred).reshape(len(centred), -1).sum(1).max() * 255 >= _LARGEST_BIAS:
+        centred = weights.centred().T if is_matmul else weights.centred()
+        if np.abs(centred).reshape(len(centred), -1).sum(1).max() * 255 > _LARGEST_PRODUCTS:
             raise Declined("its sums could overflow 32 bits")
-        bias = np.zeros(len(scales)) if quantized.bias is None else quantized.bias.astype(float)
+        bias = np.zeros(len(scales)) if view.bias is None else view.bias.astype(float)
         if not np.isfinite(bias).all():
             raise Declined("its bias is not finite")
-        output = Output.of(quantized) if quantized.result else None
-        scales = scales.astype(float) * x.grid.scale
-        return cls(x, centred, scales, bias, output, quantized.core.attrs, macs)
+        scales, macs = scales.astype(float) * x.grid.scale, int(ops.count_macs(view.core))
+        return cls(x, centred, scales, bias, output, view.core.attrs, macs)
 
     @property
     def window(self) -> tuple[int, ...]:
@@ -60,25 +60,22 @@ class Product:
 class Epilogue:
     """For each channel: the word that its sum starts from, and those that `finish` needs."""
 
-    def __init__(self, product: Product, zero_point_term: Array) -> None:
-        rows, self._has_late_bias = [zero_point_term], False
+    def __init__(self, product: Product) -> None:
+        weight_sums = product.weights.reshape(len(product.weights), -1).sum(1, np.int64)
+        rows, self._has_addend = [-product.x.grid.zero_point * weight_sums], False
         if product.output:
             step = product.output.grid.scale
-            units = np.maximum(product.scales, step / INT32_MAX / 2)
-            # What a sum cannot hold, in range or in precision, is added after it is scaled.
-            early = np.rint(product.bias / units)
-            fits = (abs(early) < _LARGEST_BIAS) & (abs(early * units - product.bias) < step / 4)
-            late = np.where(fits, 0, np.rint(product.bias / step))
-            early = np.rint((product.bias - late * step) / units)
-            early = np.clip(early, -_LARGEST_BIAS, _LARGEST_BIAS).astype(np.int64)
-            rows = [zero_point_term + early, *split_ratio(units / step)]
-            if late.any():
-                rows.append(np.clip(late, -_LARGEST_BIAS // 4, _LARGEST_BIAS // 4))
-                self._has_late_bias = True
-        self.rows = np.array(rows, np.int64).astype(np.int32)  # Wrapping cancels in the sum.
+            ratios, bias = np.maximum(product.scales / step, 2.0**-32), product.bias / step
+            # The part of the bias that a sum cannot hold is added as the sum is scaled.
+            units = np.clip(np.rint(bias / ratios), -_LARGEST_BIAS, _LARGEST_BIAS)
+            addend = np.rint((bias - units * ratios) * ADDEND_ONE)
+            self._has_addend = bool(addend.any())
+            rows = [rows[0] + units, *split_ratio(ratios)]
+            rows += [np.clip(addend, -_LARGEST_BIAS, _LARGEST_BIAS)] * self._has_addend
+        self.rows = np.array(rows, np.int64).astype(np.int32)
 
     def finish(self, total: Value, *operands: Value) -> Value:
         """Return a sum in steps of the result. `operands` are the rows after the first."""
-        if self._has_late_bias:
-            return rescale(total, *operands[:-1]) + operands[-1]
+        if self._has_addend:
+            return rescale(total, *operands[:-1], addend=operands[-1])
         return rescale(total, *operands)

@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 
 import xnnc
 from tests.hexagon_target.cases import Case, assert_on_dsp, convolution
-from tests.support.checks import compiled, model, onnx_runtime
+from tests.support.checks import check, compiled, graph, model, node, onnx_runtime
 from xnnc.cli.main import main
 
 
@@ -71,6 +72,29 @@ def test_a_small_region_stays_on_the_cpu(backend, tmp_path, capsys):
     )
 
 
+def test_float_and_quantized_operators_share_a_region():
+    case = Case(0)
+    x = case.op("Conv", case.real([1, 16, 12, 12]), case.weights([24, 16, 3, 3], 0))
+    y = case.rounded(case.op("Conv", case.rounded(x), case.floats(8, 24, 3, 3)))
+    actual, expected, report = case.run(y, offload="hexagon-float")
+    assert_on_dsp(report)
+    assert calls(report) == ["fastrpc"]
+    assert relative_error(actual, expected) < 0.01
+
+
+def test_a_region_inside_a_branch():
+    case, output = convolution()
+    zeros = node("Constant", "", "zeros", value=from_array(np.zeros((1, 24, 10, 10), np.uint8)))
+    bodies = {
+        "then_branch": graph(case.nodes, {}, output, case.constants),
+        "else_branch": graph([zeros], {}, "zeros"),
+    }
+    feeds = [case.feed | {"taken": np.array(taken)} for taken in (True, False)]
+    proto = model([node("If", "taken", **bodies)], feeds[0])
+    report = check(proto, *feeds, reference=onnx_runtime, tolerance=1 / 255, offload="hexagon")
+    assert "fastrpc" in calls(report)
+
+
 def test_dynamic_shapes_stay_on_the_cpu():
     case, output = convolution()
     proto = model(case.nodes, {"x0": (np.uint8, ["n", 16, 12, 12])}, output, case.constants)
@@ -102,9 +126,9 @@ def test_macs_in_a_packet(weights, groups, least):
     """Packets are counted, not timed, so this guards the schedules without any noise."""
     case = Case(3)
     y = case.op("Conv", case.real([1, 128, 14, 14]), case.weights(weights, 0), group=groups)
-    with compiled(case.model(case.quantize(y)[0]), offload="hexagon") as (library, report):
-        with library.profile() as counts:
-            library.run(case.feed)
+    proto = case.model(case.quantize(y)[0])
+    with compiled(proto, offload="hexagon") as (library, report), library.profile() as counts:
+        library.run(case.feed)
     steps = zip(report.steps, counts, strict=True)
     (rate,) = (step.macs / n for step, n in steps if step.backend == "hexagon" and step.macs)
     assert least <= rate <= 256
