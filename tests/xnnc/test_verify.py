@@ -6,8 +6,9 @@ import xnnc
 from tests.support import samples
 from xnnc import references
 from xnnc.feeds import make_feeds
+from xnnc.index_ranges import index_ranges
 from xnnc.library_file import read_report
-from xnnc.verify import _index_ranges, verify
+from xnnc.verify import verify
 
 CHAIN = """chain (float[2, 4] x) => (float[2, 4] y) {
     a = Abs(x)
@@ -67,7 +68,7 @@ def test_external_weights(dense, tmp_path):
 def test_made_up_inputs_are_valid(lookup):
     assert check(lookup).agrees
     assert check(lookup, input_shapes={"ids": (50,)}).agrees
-    ranges = _index_ranges(samples.lookup().graph)
+    ranges = index_ranges(samples.lookup().graph)
     feeds = make_feeds(read_report(lookup).inputs, {"ids": (50,)}, ranges)
     assert set(feeds["ids"]) == {0, 1, 2, 3}
 
@@ -121,16 +122,17 @@ def refuse(model, feeds):
     raise RuntimeError("no such operator")
 
 
-@pytest.mark.parametrize("fault", [refuse, lambda model, feeds: [np.ones((2, 3), np.float32)]])
+@pytest.mark.parametrize("fault", [refuse, lambda *_: {"y": np.ones((2, 3), np.float32)}])
 def test_the_second_opinion_overrules_a_faulty_first(dense, monkeypatch, fault):
-    monkeypatch.setitem(references._RUNNERS, "ONNX Runtime", fault)
+    monkeypatch.setattr(references, "_run_onnxruntime", fault)
     verdict = check(dense)
     assert verdict.agrees
     assert verdict.outputs[0].reference == "onnx.reference"
 
 
 def test_no_reference_is_an_error_not_a_pass(dense, monkeypatch):
-    monkeypatch.setattr(references, "_RUNNERS", dict.fromkeys(references._RUNNERS, refuse))
+    for runner in ("_run_onnxruntime", "_run_onnx_reference"):
+        monkeypatch.setattr(references, runner, refuse)
     with pytest.raises(xnnc.Error, match=r"(?s)no reference can run.*no such operator"):
         check(dense)
 
