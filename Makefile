@@ -3,25 +3,27 @@ BIN := .venv/bin
 
 .PHONY: demo test lint setup wheel
 
-demo: setup
+demo: .venv/tutorials
+	$(BIN)/xnnc doctor --build
 	$(BIN)/python -m tutorials.classify_photo
 
 test: setup
 	$(BIN)/xnnc doctor --emulator
 	$(BIN)/pytest -n auto
 
-lint: .venv/installed
+lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy -p xnnc -p tutorials -p tools
 
-wheel: .venv/installed
+wheel: .venv/dev
 	$(BIN)/python -m tools.build_wheel $(ARCHES)
 
-setup: .venv/installed
+setup: .venv/dev
 	$(BIN)/xnnc doctor --build
 
-.venv/installed: pyproject.toml
+# One stamp for each extra: the demo does not need PyTorch or the linters.
+.venv/dev .venv/tutorials: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[$(@F)]'
 	touch $@
