@@ -9,7 +9,7 @@ from xnnc.hexagon_target.fixed_point import Output, flip_sign, ratio_operands, r
 from xnnc.hexagon_target.hvx import VECTOR, WORDS, Bytes
 from xnnc.hexagon_target.launches import indexer, launch, shape_of
 from xnnc.ir.graph import Array, Tensor
-from xnnc.ir.ops.image import _source_coordinates as source_coordinates
+from xnnc.ir.ops.image import source_coordinates
 from xnnc.ir.ops.quantized import Quantized
 from xnnc.passes.loops.kernel import Kernel
 

@@ -40,7 +40,7 @@ def _xnnpack(backend: str, machine: Machine, advantage: Advantage) -> Target:
     def refusal(node: Node) -> str | None:
         if backend == "tvm":
             return "--backend tvm asks for generated kernels"
-        if reason := xnn_target.refusal(node):
+        if reason := xnn_target.refusal(node, machine):
             return reason
         return advantage(node, machine) if backend == "auto" else None
 

@@ -34,7 +34,7 @@ def _as_real(dim: Dim) -> Tensor:
     return cast(constant(dim, INT64), FLOAT64)
 
 
-def _source_coordinates(old: Dim, new: Dim, mode: str) -> Tensor:
+def source_coordinates(old: Dim, new: Dim, mode: str) -> Tensor:
     """Return where each of `new` pixels lies among `old` ones."""
     pixels = cast(iota(new), FLOAT64)
     if mode == "align_corners":
@@ -48,7 +48,7 @@ def _interpolate(x: Tensor, axis: int, length: Dim, mode: str) -> Tensor:
     if length == x.shape[axis]:
         return x
     last = _as_real(x.shape[axis] - 1)
-    position = apply("minimum", _source_coordinates(x.shape[axis], length, mode), last)
+    position = apply("minimum", source_coordinates(x.shape[axis], length, mode), last)
     below = apply("floor", position)
     above = apply("minimum", below + 1, last)
     weight = view(cast(position - below, x.dtype), with_dim((1,) * x.rank, axis, length))
