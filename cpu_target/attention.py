@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 
-from xnnc.cpu_target.multiplier import Multiplier, Panel
+from xnnc.cpu_target.multiplier import Multiplier, Panel, Results
 from xnnc.cpu_target.reduction import fold_lanes
 from xnnc.cpu_target.tiles import Tiling
 from xnnc.ir import dims
@@ -17,7 +17,7 @@ from xnnc.passes.loops.tir import Cell, Value
 
 ATTENTIONS = ("attention", "guarded_attention")
 _TILES_PER_BLOCK = 4
-_CHAINS = 2  # Vectors of a row of scores that are in flight together.
+_CHAINS = 4  # Vectors of a row of scores that are in flight together.
 
 
 class _Attention:
@@ -84,9 +84,10 @@ class _Attention:
         def left(query: Dim) -> Callable[[Index], Value]:
             return lambda step: self.read(0, head, query, step[0])
 
-        def finish(query: Dim, key: Dim, score: Value) -> None:
-            masked = score + self.read(3, head, query, key) if self.node.inputs[3:] else score
-            self.scores.store((query - first) * self.stride + key, masked)
+        def finish(results: Results) -> None:
+            for query, key, score in results:
+                masked = score + self.read(3, head, query, key) if self.node.inputs[3:] else score
+                self.scores.store((query - first) * self.stride + key, masked)
 
         for number in self.code.loop(self.scoring.tiling.panels):
             self.scoring.run(self.key_panel(number), tiles, left, finish)
@@ -119,9 +120,12 @@ class _Attention:
         def left(query: Dim) -> Callable[[Index], Value]:
             return lambda step: self.scores.load((query - first) * self.stride + step[0])
 
-        def finish(query: Dim, column: Dim, value: Value) -> None:
-            normalised = value * self.inverse_sums.load(query - first)
-            self.kernel.finish(self.node, (*head, query, column), normalised)
+        def finish(results: Results) -> None:
+            normalised = [
+                ((*head, query, column), value * self.inverse_sums.load(query - first))
+                for query, column, value in results
+            ]
+            self.kernel.finish(self.node, normalised)
 
         for number in self.code.loop(self.mixing.tiling.panels):
             self.mixing.run(self.value_panel(number), tiles, left, finish)

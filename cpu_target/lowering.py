@@ -1,8 +1,5 @@
 """Rewrites operators into the forms that this target has kernels for."""
 
-import numpy as np
-
-from xnnc.cpu_target.strassen import pays
 from xnnc.cpu_target.winograd import best_patch
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import FLOAT32, working_type
@@ -64,29 +61,6 @@ def winograd(node: Node, _: Private) -> Tensor | None:
     return emit_many("winograd", operands, [result], line)[0]
 
 
-def strassen(node: Node, _: Private) -> Tensor | None:
-    if node.op not in ("matmul", "conv") or node.output.dtype != FLOAT32:
-        return None
-    x, weights, *bias = node.inputs
-    if node.op == "conv" and weights.is_constant and x.shape[:-1] == node.output.shape[:-1]:
-        is_pointwise = weights.size == weights.shape[0] * x.shape[-1] and set(
-            weights.shape[1:-1]
-        ) == {1}
-        is_plain = set(node.attrs["strides"]) == {1}
-        weights = (
-            constant(weights.array.reshape(len(weights.array), -1).T)
-            if is_pointwise and is_plain
-            else weights
-        )
-    if (
-        weights.rank != 2
-        or not weights.is_constant
-        or not pays(dims.product(x.shape[:-1]), *weights.shape)
-    ):
-        return None
-    return retag(node, "strassen", x, weights, *bias) if np.isfinite(weights.array).all() else None
-
-
 def padded_input(node: Node, x: Tensor) -> Tensor:
     """Do a convolution's padding in memory, so that its inner loop has no border to test for."""
     if node.op != "conv":
@@ -125,6 +99,6 @@ def has_few_channels(image: Tensor) -> bool:
 # Each list is one rewrite: a rule does not see what another in its list made.
 LOWERINGS: tuple[tuple[Rule, ...], ...] = (
     (late_bias,),
-    (matrix_times_vector, depthwise, winograd, strassen, pad_first),
+    (matrix_times_vector, depthwise, winograd, pad_first),
     (widen_left,),
 )

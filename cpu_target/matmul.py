@@ -1,9 +1,10 @@
 """Matrix products, and convolutions as matrix products whose rows are windows of the input."""
 
 import functools
+import math
 from collections.abc import Callable
 
-from xnnc.cpu_target.multiplier import Ahead, Multiplier, Panel
+from xnnc.cpu_target.multiplier import Ahead, Multiplier, Panel, Results
 from xnnc.cpu_target.tiles import FIRST_CACHE_SHARE, SECOND_CACHE_SHARE, Tiling
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
@@ -14,7 +15,7 @@ from xnnc.passes.loops.storage import Memory, register_type
 from xnnc.passes.loops.tir import Cell, Value
 
 _NEAR_WEIGHTS = 2 * FIRST_CACHE_SHARE  # Bytes. More than this are fetched ahead of their use.
-_SHORT_EPILOGUE = 4  # Cycles for each vector. A longer one is not repeated for every register.
+_TILES_TO_DIVIDE = 16
 _FEWEST_TILES = 16  # For each fetch of a panel from beyond the second-level cache.
 
 
@@ -110,17 +111,16 @@ class Product:
             self.code.integer(dims.total(row))  # Divides here, and not at every step.
             return functools.partial(self.left, batch, row)
 
-        def finish(flat_row: Dim, column: Dim, value: Value) -> None:
+        def position(flat_row: Dim, column: Dim) -> Index:
             row = (*line, *unravel(flat_row, rows))
-            index = (
+            return (
                 (*row, batch[0] * self.columns + column) if self.is_conv else (*batch, *row, column)
             )
-            kernel.finish(self.node, index, value)
 
-        bias = self.bias(batch, panel.number)
-        self.multiplier.run(
-            panel, tiles, left, finish, bias, long_finish=kernel.cycles_per_vector > _SHORT_EPILOGUE
-        )
+        def finish(results: Results) -> None:
+            kernel.finish(self.node, [(position(row, at), value) for row, at, value in results])
+
+        self.multiplier.run(panel, tiles, left, finish, self.bias(batch, panel.number))
 
     def line(self, position: Index) -> None:
         """Compute one line of an image. The weights must be constant, and in one group."""
@@ -133,7 +133,10 @@ class Product:
         most = (FIRST_CACHE_SHARE if is_near else SECOND_CACHE_SHARE) // (
             self.tiling.height * row_bytes
         )
-        return self.tiling.even_block(max(most, 1 if is_near else _FEWEST_TILES))
+        # Threads that divide the rows keep, from layer to layer, what is already in their caches.
+        tiles = typical(self.tiling.tiles)
+        half = math.ceil(tiles / 2) if tiles >= _TILES_TO_DIVIDE else tiles
+        return self.tiling.even_block(min(max(most, 1 if is_near else _FEWEST_TILES), half))
 
     def generate(self) -> Work:
         kernel, tiling, size = self.kernel, self.tiling, self.tiles_per_block()

@@ -1,7 +1,8 @@
 """Multiplies rows of a left operand by one panel of a right operand, a register tile at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from xnnc.cpu_target.tiles import Sums, Tiling, multiply, prefetch_share
 from xnnc.ir import dims
@@ -9,6 +10,9 @@ from xnnc.ir.dims import Dim, Shape
 from xnnc.passes.loops.kernel import Index, Kernel, ravel, typical
 from xnnc.passes.loops.storage import Memory
 from xnnc.passes.loops.tir import Value
+
+Results: TypeAlias = list[tuple[Dim, Dim, Value]]  # The row, columns and value of each vector.
+Finish: TypeAlias = Callable[[Results], None]
 
 
 @dataclass(frozen=True)
@@ -69,12 +73,10 @@ class Multiplier:
         panel: Panel,
         tiles: tuple[Dim, Dim],
         left: Callable[[Dim], Callable[[Index], Value]],
-        finish: Callable[[Dim, Dim, Value], None],
+        finish: Finish,
         bias: Callable[[Dim], Value] | None = None,
-        *,
-        long_finish: bool = False,
     ) -> None:
-        """Compute a range of tiles, and call `finish(row, column, value)` on each vector.
+        """Compute a range of tiles, and hand their vectors to `finish`.
 
         `left(row)` gives that row as a function of the step. `bias` takes a column of the panel.
         """
@@ -96,23 +98,25 @@ class Multiplier:
 
                 lefts = list(map(left, rows))
                 sums = multiply([start] * len(rows), self.depth, lefts, right, self.add_product)
-                emit = (
-                    self._from_stack if long_finish or not dims.is_static(width) else self._unrolled
-                )
+                emit = self._whole_tile if dims.is_static(width) else self._from_stack
                 emit(sums, rows, panel.number * tiling.width, width, finish)
 
-    def _unrolled(
-        self, sums: Sums, rows: Sequence[Dim], first: Dim, width: Dim, finish: Callable[..., None]
+    def _whole_tile(
+        self, sums: Sums, rows: list[Dim], first: Dim, width: Dim, finish: Finish
     ) -> None:
-        for row, vectors in zip(rows, sums, strict=True):
-            for start, vector in zip(range(0, width, self.tiling.lanes), vectors, strict=True):
-                lanes = min(self.tiling.lanes, int(width) - start)
-                finish(row, first + start + self.kernel.code.lane(lanes), vector.pick(range(lanes)))
+        code, full = self.kernel.code, self.tiling.lanes
+        lanes = [min(full, int(width) - start) for start in range(0, width, full)]
+        results = [
+            (row, first + at * full + code.lane(lanes[at]), vector.pick(range(lanes[at])))
+            for row, vectors in zip(rows, sums, strict=True)
+            for at, vector in enumerate(vectors)
+        ]
+        finish(sorted(results, key=lambda result: -result[2].lanes))
 
     def _from_stack(
-        self, sums: Sums, rows: Sequence[Dim], first: Dim, width: Dim, finish: Callable[..., None]
+        self, sums: Sums, rows: list[Dim], first: Dim, width: Dim, finish: Finish
     ) -> None:
-        """Finish in a loop. Long code would spill the sums anyway, and is slow to compile."""
+        """Finish in a loop, which can stop at any column."""
         code, tiling = self.kernel.code, self.tiling
         stack = code.stack_buffer(len(rows) * tiling.width, self.sum_type)
         for row, vectors in enumerate(sums):
@@ -120,4 +124,4 @@ class Multiplier:
                 stack.store(row * tiling.width + column, vector)
         for at in code.loop(rows[-1] - rows[0] + 1):
             for column, _ in code.vector_loop(width, tiling.width):
-                finish(rows[0] + at, first + column, stack.load(at * tiling.width + column))
+                finish([(rows[0] + at, first + column, stack.load(at * tiling.width + column))])

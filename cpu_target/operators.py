@@ -10,7 +10,6 @@ from xnnc.cpu_target.matmul import Product
 from xnnc.cpu_target.pipeline import generate_pipeline
 from xnnc.cpu_target.quantized_products import DecodingProduct, IntegerProduct
 from xnnc.cpu_target.reduction import generate_reduction
-from xnnc.cpu_target.strassen import generate_strassen
 from xnnc.cpu_target.window import generate_window
 from xnnc.cpu_target.winograd import generate_winograd
 from xnnc.ir.graph import Node
@@ -49,7 +48,6 @@ _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
     **dict.fromkeys(
         ATTENTIONS, (Anchor(epilogue=True, absorbs=_attention_absorbs), generate_attention)
     ),
-    "strassen": (_READS_VIEWS, generate_strassen),
     "winograd": (_READS_VIEWS, generate_winograd),
     "depthwise": (_READS_VIEWS, generate_window),
     "pool": (_READS_VIEWS, generate_window),

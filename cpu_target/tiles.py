@@ -55,19 +55,14 @@ class Tiling:
         *,
         height: int = 0,
         spare: int = 0,
-        whole: bool = False,
     ) -> "Tiling":
-        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers.
-
-        With `whole`, every panel is full.
-        """
+        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers."""
         lanes, registers = kernel.lanes(dtype), kernel.machine.vector_registers - spare
         options = [
             cls(rows, columns, tall, vectors, lanes)
             for tall in ([height] if height else range(1, min(_MOST_ROWS, typical(rows)) + 1))
             for vectors in range(1, min(_MOST_VECTORS, math.ceil(typical(columns) / lanes)) + 1)
             if tall * vectors + (vectors if tall > 1 else 1) < registers
-            and not (whole and columns % (vectors * lanes) != 0)
         ]
         return min(options, key=lambda tiling: tiling.cycles_per_step)
 

@@ -90,6 +90,7 @@ class Windows:
                         at = self.last.source(first + column, tap)
                         value = kernel.read(node.inputs[0], (position[0], *pixel, at, channel))
                         self.accumulate(sums[column], value, (*taps, tap), channel)
+                results = []
                 for column, cell in enumerate(sums):
                     value = cell.get()
                     if self.kind == "mean":
@@ -97,7 +98,8 @@ class Windows:
                             dims.maximum(b - a, 0) for a, b in (*spans, tap_spans[column])
                         )
                         value *= 1 / self.code.integer(count).cast(value.dtype)
-                    kernel.finish(node, (*position, first + column, channel), value)
+                    results.append(((*position, first + column, channel), value))
+                kernel.finish(node, results)
 
     def tiles(self, start: Dim, stop: Dim) -> Iterator[tuple[Dim, int, list[tuple[Dim, Dim]]]]:
         """Loop over tiles. Yields the first column, the width, and each column's taps."""

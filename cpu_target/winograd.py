@@ -27,7 +27,7 @@ _BLOCK_BYTES = 256 * 1024  # Of transformed patches, which should stay in the se
 # With few patches, fetching weights that were transformed beforehand (four times as many) takes
 # longer than transforming them, a few channels at a time. The file stays small, too.
 _FEW_PATCHES = 32
-_CHANNELS_AT_A_TIME = 16
+_CHANNELS_AT_A_TIME = 32
 _FEWEST_TILES = 2  # For each fetch of the weights.
 _SKEW = 16  # Elements between the points' matrices, so that they fall into different cache sets.
 # The cost of transforming one value, in multiply-adds.
@@ -293,22 +293,22 @@ class _Winograd:
                     )
                 stage.store(ravel((row, col), patch) * self.lanes + lane, total.get())
         bias = kernel.read(node.inputs[2], [filter_]) if node.inputs[2:] else -0.0
-        lengths = node.output.shape[1:3]
-        for row in code.loop(
-            dims.minimum(down.outputs, lengths[0] - corner[1])
-            if lengths[0] % down.outputs != 0
-            else down.outputs
-        ):
-            for col in range(across.outputs):
-                for _ in code.when(
-                    dims.less(corner[2] + col, lengths[1])
-                    if lengths[1] % across.outputs != 0
-                    else 1
-                ):
-                    value = stage.load(ravel((row, col), patch) * self.lanes + lane) + bias
-                    kernel.finish(
-                        node, (corner[0], corner[1] + row, corner[2] + col, filter_), value
-                    )
+        rows, columns = (n - at for n, at in zip(node.output.shape[1:3], corner[1:], strict=True))
+        for row in code.loop(dims.minimum(rows, down.outputs)):
+            # A patch that overhangs the image repeats its last column.
+            is_whole = node.output.shape[2] % across.outputs == 0
+            offsets = [
+                c if is_whole or not c else dims.minimum(c, columns - 1)
+                for c in range(across.outputs)
+            ]
+            vectors = [
+                (
+                    (corner[0], corner[1] + row, corner[2] + c, filter_),
+                    stage.load(ravel((row, c), patch) * self.lanes + lane) + bias,
+                )
+                for c in offsets
+            ]
+            kernel.finish(node, vectors)
 
 
 def generate_winograd(kernel: Kernel, node: Node) -> Work:

@@ -55,11 +55,11 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     return _horner(r, [1.0, *_EXPM1[1:]]) * r, shifted.reinterpret("int32")
 
 
-def _quick_exp(x: Value, minus: float = 0) -> Value:
-    """Return exp(x) - minus, for use next to 1: it never goes below 1e-38, and overflows early."""
-    fraction, exponent = _exp_parts(at_most(at_least(x, -87.0), 89.0))
+def expm1(x: Value) -> Value:
+    """Return exp(x) - 1, for x up to 88."""
+    fraction, exponent = _exp_parts(at_most(at_least(x, -87.0), 88.0))
     scale = (exponent << 23).reinterpret("float32")
-    return (fraction + 1) * scale if not minus else fraction.fma(scale, scale - minus)
+    return fraction.fma(scale, scale - 1)
 
 
 def exp(x: Value) -> Value:
@@ -80,16 +80,20 @@ def exp_of_negative(x: Value) -> Value:
     return fraction.fma(scale, scale)
 
 
-def expm1_of_negative(x: Value) -> Value:
-    return _quick_exp(x, minus=1)
+_EXP2 = _fit(lambda r: math.expm1(r * math.log(2)) / r if r else math.log(2), -0.5, 0.5, 4)
 
 
 def times_sigmoid(factor: Operand, x: Value) -> Value:
-    return factor / (_quick_exp(-x) + 1)
+    """Networks spend much of their time here. The error grows with -x, to 2e-6 of the result."""
+    x = at_most(at_least(x, -89.0), 87.0)  # At the low end the scale is infinite, as it must be.
+    shifted = x.fma(-1 / math.log(2), _ROUNDER + 127)
+    r = x.fma(-1 / math.log(2), (_ROUNDER + 127) - shifted)
+    scale = (shifted.reinterpret("int32") << 23).reinterpret("float32")
+    return factor / _horner(r, [1.0, *_EXP2]).fma(scale, 1)
 
 
 def tanh(x: Value) -> Value:
-    below_one = _quick_exp(absolute(x) * -2, minus=1)
+    below_one = expm1(absolute(x) * -2)
     return _with_sign_of(below_one / (below_one + 2), x)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -21,6 +22,7 @@ from xnnc.passes.loops.tir import Code, Value
 
 Index: TypeAlias = tuple[Dim, ...]
 TYPICAL_DIM = 128  # Stands in for a dynamic dimension when a tile size is chosen.
+_SIDE_BY_SIDE = 4
 
 
 def typical(dim: Dim) -> int:
@@ -212,27 +214,46 @@ class Kernel:
         self.code.status.set(self.code.status.get() | bad.any().cast("int32"))
         return bad.select(0, index)
 
-    def epilogue(self, anchor: Node, index: Index, value: Value) -> tuple[Index, Value]:
-        """Take the anchor's `value` at `index` through the nodes that follow it."""
-        values = {anchor.output: value}
+    def finish(self, anchor: Node, results: Sequence[tuple[Index, Value]]) -> None:
+        """Take vectors of the anchor's result through the nodes that follow it, and store them.
+
+        Several go as one wide vector. That interleaves their instructions, and so hides the latency
+        of a long activation.
+        """
+        for _, run in itertools.groupby(results, lambda result: result[1].lanes):
+            pending = list(run)
+            while pending:
+                count = min(_SIDE_BY_SIDE, 2 ** (len(pending).bit_length() - 1))
+                self._finish_together(anchor, *zip(*pending[:count], strict=True))
+                del pending[:count]
+
+    def _finish_together(self, anchor: Node, at: Sequence[Index], parts: Sequence[Value]) -> None:
+        lanes, total = parts[0].lanes, parts[0].lanes * len(parts)
+
+        def joined(values: Sequence[Value]) -> Value:
+            if all(value is values[0] for value in values) and values[0].lanes == 1:
+                return values[0]
+            return self.code.shuffle([value.spread(lanes) for value in values], range(total))
+
+        wide = {anchor.output: joined(parts)}
         for node in self.body.nodes:
-            if values.keys().isdisjoint(node.inputs):
+            if wide.keys().isdisjoint(node.inputs):
                 continue
             source = node.inputs[0]
+            if node.op in ops.POINTWISE:
+                operands = [
+                    wide.get(t) or joined([self.read(t, i) for i in at]) for t in node.inputs
+                ]
+                wide[node.output] = self._pointwise(node, operands)
+                continue
+            wide[node.output] = wide[source]
             if node.op == "reshape":
-                index, value = _reshaped(index, source.shape, node.output.shape), values[source]
-            elif node.op == "transpose":
-                index, value = tuple(index[axis] for axis in node.attrs["perm"]), values[source]
+                at = [_reshaped(index, source.shape, node.output.shape) for index in at]
             else:
-                value = self._pointwise(
-                    node, [values.get(t) or self.read(t, index) for t in node.inputs]
-                )
-            values[node.output] = value
-        return index, value
-
-    def finish(self, anchor: Node, index: Index, value: Value) -> None:
-        """Apply the epilogue to the anchor's `value` at `index`, and store the result."""
-        self.store(*self.epilogue(anchor, index, value))
+                at = [tuple(index[axis] for axis in node.attrs["perm"]) for index in at]
+        result = wide[self.result].spread(total)
+        for index, start in zip(at, range(0, total, lanes), strict=True):
+            self.store(index, result.pick(range(start, start + lanes)))
 
     def merged_axes(self, tensors: Sequence[Tensor], shape: Shape, most: int) -> tuple[int, bool]:
         """Return how many trailing axes, up to `most`, one vector loop can run across.

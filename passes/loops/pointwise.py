@@ -136,7 +136,7 @@ def _square(x: Value) -> Value:
     return _multiply(x, x)
 
 
-_expm1 = _by_width(functions.expm1_of_negative, _libm("expm1"))
+_expm1 = _by_width(functions.expm1, _libm("expm1"))
 _ROOT_8_OVER_PI = math.sqrt(8 / math.pi)
 
 FUNCTIONS: dict[str, Function] = {

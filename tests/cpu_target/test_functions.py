@@ -43,7 +43,7 @@ def test_accuracy(op, attributes, exact, absolute):
     proto, feed = single(op, POINTS, **attributes)
     with compiled(proto, backend="tvm") as (library, _), np.errstate(all="ignore"):
         expected = exact(POINTS.astype(np.float64)).astype(np.float32)
-        np.testing.assert_allclose(library.run(feed)["y0"], expected, rtol=1e-6, atol=absolute)
+        np.testing.assert_allclose(library.run(feed)["y0"], expected, rtol=2e-6, atol=absolute)
 
 
 @pytest.mark.parametrize("exponent", [2, 3, -2, 5, 0.5, -0.75, 0, 40])
