@@ -7,6 +7,7 @@ for the node's types, and the memory that is touched where a region ends. Costs 
 from collections.abc import Iterator
 
 from xnnc.core.machine import Machine
+from xnnc.cpu_target.pair_products import PAIR_RATE
 from xnnc.ir import ops
 from xnnc.ir.graph import Node
 from xnnc.ir.ops.quantized import BYTES, NIBBLES, WEIGHTED, QuantizedWeights
@@ -17,7 +18,7 @@ _BYTES_PER_CYCLE = 16  # To and from the second-level cache.
 _USUAL_VECTOR_BYTES = 32  # XNNPACK picks its kernels at load, so a low `target` does not slow it.
 _DECODE_CYCLES = 2  # For a generated kernel to turn one vector of integer weights into floats.
 # Multiply-adds in the time of one float32 one.
-_PAIR_RATE, _XNNPACK_PAIR_RATE, _DOT_PRODUCT_RATE = 1.8, 1.5, 3.0
+_XNNPACK_PAIR_RATE, _DOT_PRODUCT_RATE = 1.4, 3.0
 
 
 def _parts(node: Node) -> Iterator[Node]:
@@ -42,7 +43,7 @@ def _product_cycles(node: Node, product: Node, machine: Machine) -> tuple[float,
     if has_integer_input:
         library /= _DOT_PRODUCT_RATE if machine.multiplies_bytes else _XNNPACK_PAIR_RATE
     if has_integer_input and weights.values.dtype not in NIBBLES:
-        return generated / _PAIR_RATE, library
+        return generated / PAIR_RATE, library
     return generated + _DECODE_CYCLES * weights.values.size / lanes, library
 
 

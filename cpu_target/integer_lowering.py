@@ -1,12 +1,14 @@
 """Lowers quantized operators to integer products and plain arithmetic.
 
 An 8-bit activation is kept less its zero point, as int16: padding is then zero, and a product
-needs no correction. Its sums are exact. Scales are merged, which can move a result by one step.
+needs no correction. Scales are merged, which can move a result by one step.
 """
 
 import numpy as np
 
 from xnnc.cpu_target.lowering import has_few_channels, is_depthwise, padded_input, retag
+from xnnc.cpu_target.pair_products import PAIR_RATE
+from xnnc.cpu_target.winograd import best_patch
 from xnnc.ir import ops
 from xnnc.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from xnnc.ir.graph import Node, Tensor, constant, emit_many, origin
@@ -62,6 +64,11 @@ def integer_product(node: Node, _: Private) -> Tensor | None:
     zeros = np.broadcast_to(weights.spread(weights.zero_point).ravel(), scales.shape)
     if values.dtype == UINT8:
         values, zeros = ((array ^ 128).view(INT8) for array in (values, zeros))
+    patch = best_patch(node, PAIR_RATE) if is_conv and q.rank == 4 and not zeros.any() else None
+    if patch:  # Its sums are not exact, but they are off by far less than a step of the result.
+        steps = ops.cast(_centred(q, zero_point), FLOAT32)
+        real = retag(node, "winograd", steps, constant(values), patch=patch)
+        return sum(node.inputs[2:], start=real * (scale * constant(scales)))
     # Steps along the depth come in pairs. The weights of an added step meet only zeros.
     last = [(0, 0)] * (q.rank - 1) + [(0, is_odd)]
     values = np.pad(values, last if is_conv else [(0, 1), (0, 0)]) if is_odd else values

@@ -2,7 +2,7 @@
 
 from xnnc.cpu_target.winograd import best_patch
 from xnnc.ir import dims, ops
-from xnnc.ir.dtypes import FLOAT32, working_type
+from xnnc.ir.dtypes import BFLOAT16, FLOAT32, working_type
 from xnnc.ir.graph import DType, Node, Tensor, constant, emit_many
 from xnnc.passes.rewrite import Private, Rule, made_by
 
@@ -50,8 +50,7 @@ def winograd(node: Node, _: Private) -> Tensor | None:
     if node.op != "conv" or node.output.rank > 4 or working_type(node.output.dtype) != FLOAT32:
         return None
     (x, weights, *bias), attrs = node.inputs, node.attrs
-    is_dense = {attrs["groups"], *attrs["strides"], *attrs["dilations"]} == {1}
-    if not is_dense or not weights.is_constant or not (patch := best_patch(node)):
+    if not weights.is_constant or not (patch := best_patch(node)):
         return None
     if node.output.rank == 4:
         return retag(node, "winograd", x, weights, *bias, patch=patch)
@@ -81,6 +80,17 @@ def pad_first(node: Node, _: Private) -> tuple[Tensor, ...] | None:
     return ops.rebuild(node, [padded_input(node, x), *parameters], pads=[(0, 0)] * (x.rank - 2))
 
 
+def bfloat16_product(node: Node, _: Private) -> Tensor | None:
+    if node.op not in ("conv", "matmul") or node.output.dtype != BFLOAT16:
+        return None
+    x, weights, *bias = node.inputs
+    depth = weights.shape[-1 if node.op == "conv" else -2]
+    if not weights.is_constant or depth % 2 != 0:
+        return None
+    bits = (ops.bitcast(operand, dtype="uint16") for operand in (x, weights))
+    return retag(node, "bfloat16_product", *bits, *bias)
+
+
 def widen_left(node: Node, _: Private) -> Tensor | None:
     """Convert a 16-bit left operand once, and not each time that an element is broadcast."""
     if node.op not in ("conv", "matmul") or working_type(node.output.dtype) == node.output.dtype:
@@ -100,5 +110,5 @@ def has_few_channels(image: Tensor) -> bool:
 LOWERINGS: tuple[tuple[Rule, ...], ...] = (
     (late_bias,),
     (matrix_times_vector, depthwise, winograd, pad_first),
-    (widen_left,),
+    (bfloat16_product, widen_left),
 )

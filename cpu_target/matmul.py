@@ -48,9 +48,6 @@ class Product:
     # The operands.
 
     def left(self, batch: Index, row: Index, step: Index) -> Value:
-        return self.read_left(batch, row, step)
-
-    def read_left(self, batch: Index, row: Index, step: Index) -> Value:
         (x, weights, *_), attrs = self.node.inputs, self.node.attrs
         if not self.is_conv:
             return self.kernel.read(x, (*batch, *row, *step))

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from xnnc.cpu_target import sequential
 from xnnc.cpu_target.attention import ATTENTIONS, generate_attention
+from xnnc.cpu_target.decoding_product import DecodingProduct
 from xnnc.cpu_target.elementwise import generate_map
 from xnnc.cpu_target.lowering import has_few_channels
 from xnnc.cpu_target.matmul import Product
+from xnnc.cpu_target.pair_products import Bfloat16Product, IntegerProduct
 from xnnc.cpu_target.pipeline import generate_pipeline
-from xnnc.cpu_target.quantized_products import DecodingProduct, IntegerProduct
 from xnnc.cpu_target.reduction import generate_reduction
 from xnnc.cpu_target.window import generate_window
 from xnnc.cpu_target.winograd import generate_winograd
@@ -44,6 +45,7 @@ _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
     "conv": (Anchor(epilogue=True, absorbs=_conv_absorbs), _product(Product)),
     "mixed_product": (Anchor(epilogue=True, absorbs=_matmul_absorbs), _product(Product)),
     "integer_product": (_READS_VIEWS, _product(IntegerProduct)),
+    "bfloat16_product": (_READS_VIEWS, _product(Bfloat16Product)),
     "decoding_product": (_READS_VIEWS, _product(DecodingProduct)),
     **dict.fromkeys(
         ATTENTIONS, (Anchor(epilogue=True, absorbs=_attention_absorbs), generate_attention)

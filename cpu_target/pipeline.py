@@ -7,7 +7,7 @@ the few lines of them that one window covers exist at a time, so they stay in th
 from dataclasses import replace
 
 from xnnc.cpu_target.matmul import Product
-from xnnc.cpu_target.quantized_products import IntegerProduct
+from xnnc.cpu_target.pair_products import IntegerProduct
 from xnnc.cpu_target.tiles import SECOND_CACHE_SHARE
 from xnnc.cpu_target.window import Windows
 from xnnc.ir import dims, ops

@@ -31,7 +31,7 @@ _CHANNELS_AT_A_TIME = 32
 _FEWEST_TILES = 2  # For each fetch of the weights.
 _SKEW = 16  # Elements between the points' matrices, so that they fall into different cache sets.
 # The cost of transforming one value, in multiply-adds.
-_PIXEL_COST, _WEIGHT_COST = 10, 3
+_PIXEL_COST, _WEIGHT_COST = 10, 4
 
 
 def _patches(node: Node, outputs: tuple[int, ...]) -> tuple[Dim, ...]:
@@ -40,11 +40,18 @@ def _patches(node: Node, outputs: tuple[int, ...]) -> tuple[Dim, ...]:
 
 
 def _transforms_late(node: Node, outputs: tuple[int, ...]) -> bool:
-    return dims.bounds(dims.product(_patches(node, outputs)))[1] <= _FEW_PATCHES
+    is_narrow = node.inputs[1].dtype != FLOAT32  # The user has chosen small weights.
+    return is_narrow or dims.bounds(dims.product(_patches(node, outputs)))[1] <= _FEW_PATCHES
 
 
-def best_patch(node: Node) -> tuple[int, ...] | None:
-    """Return the outputs of a patch along each axis, or None if a plain convolution is as fast."""
+def best_patch(node: Node, plain_rate: float = 1) -> tuple[int, ...] | None:
+    """Return the outputs of a patch along each axis, or None if a plain convolution is as fast.
+
+    That does `plain_rate` multiply-adds in the time of one float32 one.
+    """
+    attrs = node.attrs
+    if {attrs["groups"], *attrs["strides"], *attrs["dilations"]} != {1}:
+        return None
     filters, *window, channels = map(typical, node.inputs[1].shape)
 
     def cost(outputs: tuple[int, ...]) -> float:
@@ -55,7 +62,7 @@ def best_patch(node: Node) -> tuple[int, ...] | None:
 
     choices = [range(1 + (r > 1), LARGEST_SIZE + 2 - r if r > 1 else 2) for r in window]
     best = min(itertools.product(*choices), key=cost, default=None)
-    plain = typical(node.output.size) * math.prod(window) * channels
+    plain = typical(node.output.size) * math.prod(window) * channels / plain_rate
     return best if best and cost(best) < 0.85 * plain else None
 
 
@@ -71,9 +78,8 @@ class _Winograd:
         self.tiling = tiling = Tiling.choose(kernel, FLOAT32, self.count, self.filters)
         self.lanes = tiling.lanes
         self.is_late = _transforms_late(node, node.attrs["patch"])
-        tiles = typical(tiling.tiles)
         most = max(_BLOCK_BYTES // (4 * self.points * self.channels * tiling.height), _FEWEST_TILES)
-        self.block = tiles if self.is_late else tiling.even_block(most)
+        self.block = tiling.even_block(2 * _FEW_PATCHES // tiling.height if self.is_late else most)
         splits = self.is_late and self.channels % _CHANNELS_AT_A_TIME == 0
         self.depth = _CHANNELS_AT_A_TIME if splits else self.channels
         self.chunks = self.channels // self.depth
@@ -163,7 +169,9 @@ class _Winograd:
                         )
 
     def plain_weight(self, panel: Dim, channel: Dim, tap: Index, column: Dim) -> Value:
-        return self.plain_weights.load(self.plain_address(panel, channel, tap, column))
+        return self.plain_weights.load(self.plain_address(panel, channel, tap, column)).cast(
+            "float32"
+        )
 
     def plain_address(self, panel: Dim, channel: Dim, tap: Index, column: Dim) -> Dim:
         shape = (self.tiling.panels, self.channels, *self.window, self.tiling.width)
@@ -197,9 +205,7 @@ class _Winograd:
 
     def transform_weights_now(self) -> Memory:
         both = np.kron(self.down.filter, self.across.filter) * self.scales.reshape(-1, 1)
-        points = both @ self.weights.transpose(1, 2, 3, 0).reshape(both.shape[1], -1).astype(
-            both.dtype
-        )
+        points = both @ self.weights.transpose(1, 2, 3, 0).reshape(both.shape[1], -1)
         return self.kernel.table(self.tiling.pack(points.astype(FLOAT32).reshape(-1, self.filters)))
 
     def multiply(self, panel: Dim, columns: list[Dim], tiles: tuple[Dim, Dim], first: Dim) -> None:

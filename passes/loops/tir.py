@@ -260,6 +260,15 @@ class Code:
         call = ir.Call("tirx.call_llvm_pure_intrin", args, ret_ty=_type(dtype, lanes))
         return self.bind(call, dtype, lanes)
 
+    def call_llvm(self, definition: str, name: str, *operands: Value) -> Value:
+        """Call a function that is written in LLVM's own IR. It returns its first operand's type."""
+        nothing = tirx.Evaluate(_int(0))
+        imports = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(definition), nothing)
+        self.once(definition, lambda: self._prologue.append(imports))
+        dtype, lanes = operands[0].dtype, operands[0].lanes
+        call = tirx.call_pure_extern(_type(dtype, lanes), name, *(value.expr for value in operands))
+        return self.bind(call, dtype, lanes)
+
     def libm(self, name: str, *operands: Value) -> Value:
         """Call a function of the C maths library on each lane."""
         values = self.unify(*operands)

@@ -49,6 +49,10 @@ class Layer:
     def macs(self) -> int:
         return dims.estimate(ops.count_macs(self.nodes[0]))
 
+    @property
+    def weight_count(self) -> int:
+        return sum(tensor.array.size for tensor in self.nodes[0].inputs if tensor.is_constant)
+
     def build(self, inputs: Sequence[Tensor], *, lowered: bool) -> Tensor:
         values = dict(zip(self.inputs, inputs, strict=True))
         for node in self.nodes:

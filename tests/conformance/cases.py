@@ -20,8 +20,6 @@ VERDICTS = ("passed", "inexact", "refused", "wrong", "crashed")
 # The expected values of these cases carry more rounding error than the cases tolerate: xnnc's are
 # nearer to a float64 evaluation. Within the absolute tolerance here, a case is only "inexact".
 NOISY = {
-    "test_attention_4d_causal_fp16_expanded": 5e-4,
-    "test_attention_4d_gqa_with_past_and_present_fp16_expanded": 5e-4,
     "test_dft_inverse": 2e-6,
     "test_dft_inverse_opset19": 2e-6,
 }

@@ -19,7 +19,7 @@ def test_precision_is_kept_unless_asked_for():
 @pytest.mark.parametrize("backend", ["xnnpack", "tvm"])
 @pytest.mark.parametrize(
     ("precision", "most_error", "most_bytes"),
-    [("fp16", 0.003, 0.52), ("dynamic-int8", 0.02, 0.3), ("int4", 0.15, 0.2)],
+    [("fp16", 0.003, 0.52), ("bf16", 0.02, 0.52), ("dynamic-int8", 0.02, 0.3), ("int4", 0.15, 0.2)],
 )
 def test_weights_shrink_and_the_error_is_as_reported(precision, most_error, most_bytes, backend):
     error, report = measure(perceptron(), ROWS, precision=precision, backend=backend)
@@ -30,7 +30,9 @@ def test_weights_shrink_and_the_error_is_as_reported(precision, most_error, most
     assert {node.backend for node in report.nodes if node.op == "MatMul"} == {backend}
 
 
-@pytest.mark.parametrize(("precision", "most_error"), [("fp16", 0.004), ("int4", 0.03)])
+@pytest.mark.parametrize(
+    ("precision", "most_error"), [("fp16", 0.004), ("bf16", 0.03), ("int4", 0.03)]
+)
 def test_convolutions(precision, most_error):
     calibration = feeds(IMAGE, 2)
     error, report = measure(classifier(), calibration, precision=precision, calibration=calibration)

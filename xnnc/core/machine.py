@@ -1,7 +1,7 @@
 """The CPUs that xnnc compiles for."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xnnc.core.errors import Error
@@ -19,6 +19,7 @@ class Machine:
     features: tuple[str, ...] = ()  # As cpuinfo spells them; a library checks them when created.
     llvm_features: tuple[str, ...] = ()  # Beyond those of `llvm_cpu`.
     multiplies_bytes: bool = False  # Whether it is likely to have 8-bit dot products (VNNI, SDOT).
+    multiplies_bfloat16: bool = False
     system: str = "linux-gnu"
     index_type: str = "int64"
 
@@ -30,7 +31,16 @@ class Machine:
 _V3 = ("avx2", "fma3", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _VNNI = (*_V3, "avxvnni")
-_WIDE = ("-prefer-256-bit",)
+_AVX512 = Machine(
+    "x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, ("-prefer-256-bit",), multiplies_bytes=True
+)
+_AVX512_BF16 = replace(
+    _AVX512,
+    name="x86-64-v4-bf16",
+    features=(*_V4, "avx512bf16"),
+    llvm_features=(*_AVX512.llvm_features, "+avx512bf16"),
+    multiplies_bfloat16=True,
+)
 
 # For each architecture, later entries are faster.
 MACHINES = {
@@ -39,12 +49,19 @@ MACHINES = {
         Machine("x86-64", "x86_64", "x86-64", 16, 16),
         Machine("x86-64-v3", "x86_64", "x86-64-v3", 32, 16, _V3),
         Machine("x86-64-v3-vnni", "x86_64", "x86-64-v3", 32, 16, _VNNI, multiplies_bytes=True),
-        Machine("x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, _WIDE, multiplies_bytes=True),
+        _AVX512,
+        _AVX512_BF16,
         Machine("aarch64", "aarch64", "generic", 16, 32, (), ("+neon",), multiplies_bytes=True),
     )
 }
 
-_LINUX_FLAGS = {"fma3": "fma", "bmi": "bmi1", "lzcnt": "abm", "avxvnni": "avx_vnni"}
+_LINUX_FLAGS = {
+    "fma3": "fma",
+    "bmi": "bmi1",
+    "lzcnt": "abm",
+    "avxvnni": "avx_vnni",
+    "avx512bf16": "avx512_bf16",
+}
 
 
 def missing_features(machine: Machine) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from xnnc.core.errors import Error
 
 BACKENDS = ("auto", "xnnpack", "tvm")
-PRECISIONS = ("int8", "dynamic-int8", "int4", "fp16")
+PRECISIONS = ("int8", "dynamic-int8", "int4", "fp16", "bf16")
 OFFLOADS = ("hexagon", "hexagon-float")
 
 

@@ -12,6 +12,7 @@ from xnnc.core.errors import Error
 from xnnc.core.options import Options
 from xnnc.core.report import LayerReport, PrecisionReport
 from xnnc.interface import describe_tensors
+from xnnc.ir.dtypes import BFLOAT16, FLOAT16
 from xnnc.ir.graph import Array, Graph, Model, SourceNode, Tensor
 from xnnc.passes.precision import dynamic, gates, half, static
 from xnnc.passes.precision.layers import Layer, LayeredGraph
@@ -41,7 +42,10 @@ _ALLOWANCES = {
     "dynamic-int8": _Allowance(0.1, 0.1),
     "int4": _Allowance(0.25, 0.05),
     "fp16": _Allowance(0.02, 0.1),
+    "bf16": _Allowance(0.04, 0.1),
 }
+# Of all weights, the most that may stay float: a big layer can have few MACs.
+_FLOAT_WEIGHTS_SHARE = 0.1
 # A float layer among offloaded ones costs two trips to the DSP, besides its own time.
 _OFFLOADED = _Allowance(0.25, 0.01)
 
@@ -111,7 +115,9 @@ def _layers(precision: str, trials: Trials, graph: Graph, samples: Sequence[Samp
         # Seeded inputs would mislead: the mean over random tokens is not that over text.
         observed = dynamic.int4_activations(graph) if samples else []
         return dynamic.int4_layers(graph, trials.observe(graph, observed, samples))
-    return half.layers(graph) if precision == "fp16" else dynamic.int8_layers(graph)
+    if precision == "dynamic-int8":
+        return dynamic.int8_layers(graph)
+    return half.layers(graph, FLOAT16 if precision == "fp16" else BFLOAT16)
 
 
 def _calibrate(
@@ -166,10 +172,11 @@ def _spread(items: Sequence[_T], count: int) -> list[_T]:
 def _worth_lowering(alone: Mapping[Layer, float], allowance: _Allowance) -> set[Layer]:
     """Go through the layers, worst first, sparing those that the allowance covers."""
     budget = allowance.share * sum(layer.macs for layer in alone)
+    room = _FLOAT_WEIGHTS_SHARE * sum(layer.weight_count for layer in alone)
     lowered = set()
     for layer, error in alone.items():
-        if error > allowance.error and layer.macs <= budget:
-            budget -= layer.macs
+        if error > allowance.error and layer.macs <= budget and layer.weight_count <= room:
+            budget, room = budget - layer.macs, room - layer.weight_count
         elif error < 1:  # No speed is worth an answer that is all error.
             lowered.add(layer)
     return lowered

@@ -1,0 +1,64 @@
+"""Float products whose weights are stored as small integers, and decoded a panel at a time."""
+
+import functools
+
+import numpy as np
+
+from xnnc.cpu_target.matmul import Product
+from xnnc.ir import dims
+from xnnc.ir.dims import Dim
+from xnnc.ir.dtypes import FLOAT32, UINT8
+from xnnc.ir.graph import Array
+from xnnc.ir.ops.quantized import NIBBLES
+from xnnc.passes.loops.kernel import Index, ravel
+from xnnc.passes.loops.storage import Memory
+from xnnc.passes.loops.tir import Value
+
+
+class DecodingProduct(Product):
+    """Float activations times integer weights, whose scales and zero points follow them."""
+
+    table = None
+
+    def bias(self, batch: Index, panel: Dim) -> None:
+        return None
+
+    @functools.cached_property
+    def tables(self) -> tuple[Memory, Memory, Memory]:
+        """The weights as unsigned bytes, 4-bit ones two steps to a byte; scales; zero points."""
+        values, scale, zero_point = (tensor.array for tensor in self.node.inputs[1:])
+        lowest = -(2 ** (3 if values.dtype in NIBBLES else 7)) * values.dtype.name.startswith("int")
+
+        def unsigned(array: Array) -> Array:
+            return (array.astype(np.int16) - lowest).astype(UINT8)
+
+        def panels(array: Array) -> Array:
+            full = (
+                (len(values), *array.shape[1:]) if self.is_conv else (len(array), values.shape[1])
+            )
+            return self.tiling.pack(self.as_matrices(np.broadcast_to(array, full)))
+
+        steps = panels(unsigned(values))
+        if values.dtype in NIBBLES:
+            odd = np.zeros_like(steps[..., ::2, :])
+            odd[..., : steps.shape[-2] // 2, :] = steps[..., 1::2, :]
+            steps = steps[..., ::2, :] | odd << 4
+        table = self.kernel.table
+        return table(steps), table(panels(scale)), table(panels(unsigned(zero_point)))
+
+    def right(self, batch: Index, panel: Dim, step: Index, column: Dim) -> Value:
+        steps, scales, zero_points = self.tables
+        tiling, at, depth = self.tiling, ravel(step, self.depth), dims.product(self.depth)
+        panel += batch[0] * tiling.panels if self.is_conv else 0
+        if self.node.inputs[1].dtype in NIBBLES:
+            pair = steps.load((panel * dims.ceildiv(depth, 2) + at // 2) * tiling.width + column)
+            value = (pair.cast("int32") >> self.code.integer(4 * (at % 2)).cast("int32")) & 15
+        else:
+            value = steps.load((panel * depth + at) * tiling.width + column).cast("int32")
+        size = self.node.attrs["block"]
+        block = (
+            panel * dims.ceildiv(self.depth[-1], size) + step[-1] // size
+        ) * tiling.width + column
+        return (value - zero_points.load(block).cast("int32")).cast(FLOAT32.name) * scales.load(
+            block
+        )

@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+import xnnc
+from tests.support.checks import check, random, single
+from xnnc import tuning
+from xnnc.core.machine import MACHINES, find_machine
+
+
+@pytest.fixture
+def records(tmp_path, monkeypatch):
+    """Keeps tuning records apart from the user's, whose XNNPACK build is still used."""
+    monkeypatch.setattr(tuning, "cache_folder", lambda: tmp_path)
+    return tmp_path
+
+
+def product(seed=0):
+    return single("MatMul", random(64, 64), random(64, 64, seed=seed))
+
+
+def rewrite_record(folder, change):
+    (path,) = folder.glob("tuning-*.json")
+    record = json.loads(path.read_text())
+    change(record)
+    path.write_text(json.dumps(record))
+
+
+@pytest.mark.parametrize(("faster", "slower"), [("xnnpack", "tvm"), ("tvm", "xnnpack")])
+def test_a_kept_time_decides_for_any_weights_of_that_shape(records, faster, slower):
+    check(*product(), tune=True)
+
+    def change(record):
+        (seconds,) = record["seconds"].values()
+        assert min(seconds["tvm"], seconds["xnnpack"]) > 0
+        seconds.update({faster: 1.0, slower: 2.0})
+
+    rewrite_record(records, change)
+    check(*product(seed=1), tune=True, runs_on=faster)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(lambda record: record.update(format=99), "unknown format"), (dict.clear, "damaged")],
+)
+def test_a_bad_record_is_named(records, change, message):
+    check(*product(), tune=True)
+    rewrite_record(records, change)
+    with pytest.raises(xnnc.Error, match=f"tuning-.*{message}"):
+        check(*product(), tune=True)
+
+
+def test_another_machine_cannot_be_tuned_for(records):
+    other = next(name for name, machine in MACHINES.items() if machine != find_machine("host"))
+    with pytest.raises(xnnc.Error, match="measures on this machine"):
+        check(*product(), tune=True, target=other)
