@@ -21,7 +21,7 @@ from xnnc.library_file import open_library, read_library
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-MAX_THREADS = 4096
+MAX_THREADS = 1024  # XNNC_MAX_THREADS in xnnc.h.
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> "Model":

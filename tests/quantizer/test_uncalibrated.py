@@ -27,7 +27,8 @@ def test_weights_shrink_and_the_error_is_as_reported(precision, most_error, most
     assert report.precision.error == pytest.approx(error, rel=0.5)
     assert report.precision.samples == 0
     assert report.weight_bytes < most_bytes * FLOAT_BYTES
-    assert {node.backend for node in report.nodes if node.op == "MatMul"} == {backend}
+    runs_on = "tvm" if precision == "bf16" else backend  # XNNPACK has no bfloat16 operators.
+    assert {node.backend for node in report.nodes if node.op == "MatMul"} == {runs_on}
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,11 @@ def test_sums_of_extreme_values_do_not_saturate(backend):
         columns = np.tile(np.array([limits.min, limits.max], dtype), (512, 8))
         x = b.real(b.input(rows), *grid(1, -128, sign))
         b.output(b.op("MatMul", x, b.real(columns, *grid(1, 0, dtype))), grid(2**17 + 99, 0, sign))
-    assert_placed(b.check(backend=backend), backend)
+    report = b.check(backend=backend)
+    if backend == "xnnpack" and report.options["target"] == "aarch64":
+        assert any("weights of -128" in (item.reason or "") for item in report.nodes)
+    else:
+        assert_placed(report, backend)
 
 
 @every_backend

@@ -48,7 +48,7 @@ def test_bad_input_is_an_error(foreign, ids, message):
 
 
 def test_xnnpack_uses_what_each_arm_cpu_has(build, tmp_path, monkeypatch):
-    weights = quantized.integers(32, 8)
+    weights = quantized.integers(32, 8).clip(-127)  # On Arm, XNNPACK is not given -128.
     model = samples.parse(
         """two (int8[4, 32] q, float16[4, 4] h) => (int8[4, 8] y, float16[4, 3] z)
         <float one = {1}, float large = {2048}, int8 zero = {0}> {
