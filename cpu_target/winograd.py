@@ -30,7 +30,7 @@ _FEW_PATCHES = 32
 _CHANNELS_AT_A_TIME = 32
 _FEWEST_TILES = 2  # For each fetch of the weights.
 _SKEW = 16  # Elements between the points' matrices, so that they fall into different cache sets.
-# The cost of transforming one value, in multiply-adds.
+# The cost in multiply-adds of transforming one pixel, and of transforming or fetching one weight.
 _PIXEL_COST, _WEIGHT_COST = 10, 4
 
 
@@ -57,7 +57,7 @@ def best_patch(node: Node, plain_rate: float = 1) -> tuple[int, ...] | None:
     def cost(outputs: tuple[int, ...]) -> float:
         points = math.prod(m + r - 1 for m, r in zip(outputs, window, strict=True))
         patches = typical(dims.product(_patches(node, outputs)))
-        products = filters * channels * (patches + _WEIGHT_COST * _transforms_late(node, outputs))
+        products = filters * channels * (patches + _WEIGHT_COST)
         return points * (products + patches * (filters + channels) * _PIXEL_COST)
 
     choices = [range(1 + (r > 1), LARGEST_SIZE + 2 - r if r > 1 else 2) for r in window]

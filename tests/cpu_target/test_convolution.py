@@ -68,3 +68,11 @@ def test_random_convolutions(data):
     w, bias = random(group * filters, depth, *draw(1, 4, rank)), random(group * filters)
     proto, feed = single("Conv", x, w, bias, fed=draw(1, 3, 1)[0], group=group, **attributes)
     check(proto, feed, runs_on="tvm", reference=onnx_runtime)
+
+
+def test_winograd_keeps_the_weights_of_a_small_image_their_own_size():
+    weights = random(256, 256, 3, 3)
+    proto, feed = single("Conv", random(1, 256, 14, 14), weights, pads=[1, 1, 1, 1])
+    report = check(proto, feed, reference=onnx_runtime)
+    assert "winograd" in kinds(report)
+    assert report.weight_bytes < 1.1 * weights.nbytes
