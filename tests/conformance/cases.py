@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from onnx.backend.test.runner import Runner
 
 import xnnc
 from tests.differential.isolation import Died, isolated
+from tests.support.guarded import GuardedModel
 
 SUITES = ("node", "simple")
 VERDICTS = ("passed", "inexact", "refused", "wrong", "crashed")
@@ -69,7 +71,8 @@ def judge(cases, backend="auto"):
 
 
 def _judge_each(cases, backend):
-    return [_judge(case, backend) for case in cases]
+    with mock.patch("xnnc.loader.load", GuardedModel):
+        return [_judge(case, backend) for case in cases]
 
 
 def _judge(case, backend):

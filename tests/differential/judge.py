@@ -7,6 +7,7 @@ from pathlib import Path
 import xnnc
 from tests.differential.isolation import Died, isolated
 from tests.differential.references import evaluations, mismatch
+from tests.support.guarded import GuardedModel
 from xnnc.core.errors import Unsupported
 
 
@@ -34,7 +35,7 @@ def _compile_and_compare(case):
             xnnc.compile(case.model, library, backend=case.backend)
         except Unsupported as error:
             return Verdict("refused", str(error))
-        with xnnc.load(library, threads=case.threads) as model:
+        with GuardedModel(library, threads=case.threads) as model:
             # The first comes round again, to meet whatever the other runs left behind.
             runs = [(feed, model.run(feed)) for feed in (*case.feeds, case.feeds[0])]
     for run, (feed, outputs) in enumerate(runs):

@@ -5,12 +5,18 @@ import functools
 import pytest
 
 import xnnc
+from tests.support import guarded
 from xnnc.emulated import load_or_emulate
+
+
+def _emulate(path, threads=2):
+    return load_or_emulate(path, threads, print)
 
 
 @pytest.fixture(autouse=True, scope="module")
 def on_aarch64():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(xnnc, "compile", functools.partial(xnnc.compile, target="aarch64"))
-        patch.setattr(xnnc, "load", lambda path, threads=2: load_or_emulate(path, threads, print))
+        patch.setattr(xnnc, "load", _emulate)
+        patch.setattr(guarded, "GuardedModel", _emulate)
         yield

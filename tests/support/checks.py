@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import xnnc
+from tests.support import guarded
 
 OPSET = 21
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 1e-2}
@@ -92,10 +93,14 @@ def onnx_runtime(proto, feed):
 
 @contextmanager
 def compiled(proto, **options):
-    """Yield the loaded library of a model or a model's path, and its report."""
+    """Yield the loaded library of a model or a model's path, and its report.
+
+    Each run is repeated on guard-paged buffers, unless an emulated DSP would make that slow.
+    """
+    load = xnnc.load if options.get("offload") else guarded.GuardedModel
     with tempfile.TemporaryDirectory() as folder:
         report = xnnc.compile(proto, Path(folder, "model.so"), **options)
-        with xnnc.load(Path(folder, "model.so")) as library:
+        with load(Path(folder, "model.so")) as library:
             yield library, report
 
 
