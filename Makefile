@@ -14,6 +14,7 @@ test: setup
 lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy -p xnnc -p tutorials -p tools
 
 wheel: .venv/dev
