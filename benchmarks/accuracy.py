@@ -24,7 +24,7 @@ from benchmarks.kernels import Array
 from benchmarks.markdown import print_header, print_row, print_setting
 from tutorials import embed_sentences, photos
 from xnnc.core.options import BACKENDS
-from xnnc.relative_error import relative_error
+from xnnc.core.relative_error import relative_error
 
 Feed = dict[str, Array]
 

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 import xnnc
 from xnnc.c_interface import map_library, unmap_library
-from xnnc.references import References
+from xnnc.verify.references import References
 
 Array: TypeAlias = NDArray[Any]
 

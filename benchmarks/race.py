@@ -16,11 +16,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from benchmarks.engines import ENGINES, PEERS, Array, Inference, Job, prepare_onnxruntime
 from benchmarks.markdown import print_header, print_row, print_setting
+from xnnc.core.relative_error import relative_error
+from xnnc.verify.originals import read_original
 
+_FLOAT_TOLERANCE = 1e-3  # Wider than that of `xnnc verify`, for the peers' approximations.
 _TURNS = 7
 _TURN_SECONDS = 0.25
 _PAUSE_SECONDS = 0.2  # For the last engine's threads to give up spinning.
@@ -51,30 +53,22 @@ def _take_turn() -> list[float]:
     return list(np.diff(marks))
 
 
-def _tolerance(model: Path) -> float:
-    """Return the relative L2 error allowed. Quantization magnifies a difference in rounding."""
-    operators = {node.op_type for node in onnx.load(model).graph.node}
-    if "DynamicQuantizeLinear" in operators:
-        return 0.25
-    return 0.1 if "QuantizeLinear" in operators else 1e-3
-
-
 def _expectation(job: Job) -> tuple[Array, float]:
     """Return the right first output, and the relative L2 error allowed."""
-    if job.model.suffix == ".onnx":
-        return prepare_onnxruntime(job, optimise=False)(), _tolerance(job.model)
-    from xnnc.originals import read_original
-
     original = read_original(job.model)
-    *_, stock = original.runners.values()
-    return stock(job.feed())[original.outputs[0]], original.tolerance or 1e-3
+    if job.model.suffix == ".onnx":
+        expected = prepare_onnxruntime(job, optimise=False)()
+    else:
+        *_, stock = original.runners.values()
+        expected = stock(job.feed())[original.outputs[0]]
+    return expected, original.tolerance or _FLOAT_TOLERANCE
 
 
 def _error(answer: Array, expected: Array) -> float:
+    """Some engines drop the batch axis, so only the sizes must match."""
     if answer.size != expected.size:
         return np.inf
-    difference = answer.reshape(expected.shape) - expected
-    return float(np.linalg.norm(difference) / np.linalg.norm(expected))
+    return relative_error(answer.reshape(expected.shape), expected)
 
 
 def race(model: Path, engines: list[str], threads: int) -> dict[str, float | str]:

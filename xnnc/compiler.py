@@ -8,23 +8,24 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from xnnc import cpu_target, passes
-from xnnc.anatomy import arena_blocks, source_edges
 from xnnc.core.errors import Error
 from xnnc.core.machine import find_machine
 from xnnc.core.options import Options
 from xnnc.core.report import PrecisionReport, Report
 from xnnc.emit.program import DATA_ASSEMBLY, REPORT_FILE, WEIGHTS_FILE, emit_program
-from xnnc.interface import describe_tensors
 from xnnc.ir.graph import Model
 from xnnc.ir.relax import from_relax, to_relax
 from xnnc.ir.weights import Weights
-from xnnc.ir_dump import NO_DUMP, IrDump
 from xnnc.library_file import FORMAT_VERSION
 from xnnc.passes.loops.codegen import Kernels
 from xnnc.passes.memory import plan_memory
-from xnnc.placement import choose_targets, count_source_macs, report_nodes
+from xnnc.placement import choose_targets
 from xnnc.quantizer import Calibration, Trials, check_request, lower_precision
 from xnnc.relay_frontend import Source, import_model
+from xnnc.reporting.anatomy import arena_blocks, source_edges
+from xnnc.reporting.interface import describe_tensors
+from xnnc.reporting.ir_dump import NO_DUMP, IrDump
+from xnnc.reporting.nodes import count_source_macs, report_nodes
 from xnnc.toolchain import link_library
 from xnnc.toolchain.omissions import omit_unused_kernels
 from xnnc.toolchain.project import write_project

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support.checks import compiled, model, node, onnx_runtime, random
-from xnnc.relative_error import relative_error
+from xnnc.core.relative_error import relative_error
 
 IMAGE = (1, 3, 12, 12)
 

@@ -6,8 +6,8 @@ from PIL import Image
 
 import xnnc
 from tests.support import samples
+from xnnc.cli.images import Preparation, read_image
 from xnnc.cli.main import main
-from xnnc.images import Preparation, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 

@@ -4,11 +4,10 @@ import pytest
 
 import xnnc
 from tests.support import samples
-from xnnc import references
 from xnnc.feeds import make_feeds
-from xnnc.index_ranges import index_ranges
 from xnnc.library_file import read_report
-from xnnc.verify import verify
+from xnnc.relay_frontend.index_ranges import index_ranges
+from xnnc.verify import references, verify
 
 CHAIN = """chain (float[2, 4] x) => (float[2, 4] y) {
     a = Abs(x)

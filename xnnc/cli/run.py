@@ -10,10 +10,10 @@ import numpy as np
 
 import xnnc
 from xnnc.cli.arguments import add_library, add_threads, positive
+from xnnc.cli.images import FITS, IMAGE_SUFFIXES, Preparation, read_image
 from xnnc.cli.terminal import print_table, shell_word
 from xnnc.emulated import load_or_emulate
 from xnnc.feeds import only_input, read_feeds, write_arrays
-from xnnc.images import FITS, IMAGE_SUFFIXES, Preparation, read_image
 from xnnc.loader import Array, format_shape
 
 _VALUES_SHOWN = 6

@@ -11,7 +11,6 @@ from xnnc import passes
 from xnnc.core.errors import Error
 from xnnc.core.options import Options
 from xnnc.core.report import LayerReport, PrecisionReport
-from xnnc.interface import describe_tensors
 from xnnc.ir.dtypes import BFLOAT16, FLOAT16
 from xnnc.ir.graph import Array, Graph, Model, SourceNode, Tensor
 from xnnc.passes.precision import dynamic, gates, half, static
@@ -19,6 +18,7 @@ from xnnc.passes.precision.layers import Layer, LayeredGraph
 from xnnc.quantizer.samples import Calibration, Sample, gather_samples, seeded_sample
 from xnnc.quantizer.trials import RUINED, Trials, error_of, root_mean_square
 from xnnc.relay_frontend import Source
+from xnnc.reporting.interface import describe_tensors
 
 _T = TypeVar("_T")
 

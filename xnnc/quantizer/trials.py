@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TypeAlias
 
 from xnnc.core.errors import Error
+from xnnc.core.relative_error import relative_error
 from xnnc.ir.graph import Graph, Model, Tensor
 from xnnc.loader import Array, load
 from xnnc.passes.precision.statistics import Statistics
 from xnnc.quantizer.samples import Sample
-from xnnc.relative_error import relative_error
 
 # Runs a graph on a sample, and on values for any inputs that follow the model's own.
 Run: TypeAlias = Callable[[Sample, Sequence[Array]], list[Array]]

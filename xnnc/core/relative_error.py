@@ -1,13 +1,13 @@
 """How far an array is from the one that it should be."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from xnnc.loader import Array
 
-
-def relative_error(actual: Array, expected: Array) -> float:
+def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     """Return the relative L2 error. It is infinite if NaN or infinity are in other places."""
     got, wanted = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(got) & np.isfinite(wanted)

@@ -8,13 +8,11 @@ from pathlib import Path
 import onnx
 
 from xnnc.core.errors import Error
-from xnnc.index_ranges import index_ranges
 from xnnc.ir.graph import SourceNode
-from xnnc.references import Runner, onnx_runners, run_litert, run_torch
 from xnnc.relay_frontend import describe_nodes, format_of, read_model
-
-# LiteRT's kernels round 8-bit values in their own ways, and each layer passes that on.
-_QUANTIZED_TOLERANCE = 5e-2
+from xnnc.relay_frontend.index_ranges import index_ranges
+from xnnc.verify import tolerances
+from xnnc.verify.references import Runner, onnx_runners, run_litert, run_torch
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,9 @@ def _of_proto(model: onnx.ModelProto, runners: Mapping[str, Runner]) -> Original
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value.name for value in graph.input if value.name not in weights]
     outputs = [value.name for value in graph.output]
-    return Original(inputs, outputs, describe_nodes(model), runners, model, index_ranges(graph))
+    nodes = describe_nodes(model)
+    tolerance = tolerances.of_operators({node.op for node in nodes})
+    return Original(inputs, outputs, nodes, runners, model, index_ranges(graph), tolerance)
 
 
 def _read_torch(path: Path) -> Original:
@@ -63,6 +63,7 @@ def _read_tflite(path: Path) -> Original:
 
     file = read_tflite(path)
     inputs, outputs = ([tensor.name for tensor in ends] for ends in (file.inputs, file.outputs))
+    is_quantized = any(tensor.quantization for tensor in file.tensors)
     run = partial(run_litert, path, inputs, outputs)
     return Original(
         inputs,
@@ -70,5 +71,5 @@ def _read_tflite(path: Path) -> Original:
         [operator.describe() for operator in file.operators],
         # Its own kernels come first: the default ones are XNNPACK's, as some of ours are.
         {"LiteRT": partial(run, xnnpack=False), "LiteRT with XNNPACK": partial(run, xnnpack=True)},
-        tolerance=_QUANTIZED_TOLERANCE if any(t.quantization for t in file.tensors) else None,
+        tolerance=tolerances.QUANTIZED_TFLITE if is_quantized else None,
     )

@@ -14,8 +14,9 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from xnnc.core.errors import Error
+from xnnc.core.relative_error import relative_error
 from xnnc.loader import Array, format_shape
-from xnnc.relative_error import relative_error
+from xnnc.verify import tolerances
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -23,10 +24,6 @@ if TYPE_CHECKING:
 Feeds = Mapping[str, Array]
 Outputs = dict[str, Array]
 Runner = Callable[[Feeds], Outputs]
-
-# Relative L2 error. Integers and bools must be equal.
-_TOLERANCES = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2}
-_NARROW_FLOAT_TOLERANCE = 5e-2
 
 
 @dataclass(frozen=True)
@@ -161,7 +158,7 @@ def _compare(actual: Array, expected: Array, tolerance: float | None) -> tuple[b
         if "float" not in actual.dtype.name:
             differing = np.count_nonzero(actual != expected)
             return not differing, f"{differing} of {actual.size} values unequal"
-        tolerance = _TOLERANCES.get(actual.dtype.name, _NARROW_FLOAT_TOLERANCE)
+        tolerance = tolerances.of_float_type(actual.dtype.name)
 
     error = relative_error(actual, expected)
     if error == math.inf:
