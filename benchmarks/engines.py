@@ -143,18 +143,18 @@ def _ncnn(job: Job) -> Inference:
         setattr(net.opt, f"use_{narrowing}", False)
     net.load_param(str(job.scratch / "net.ncnn.param"))
     net.load_model(str(job.scratch / "net.ncnn.bin"))
-    samples = [_narrowed(array).squeeze(0) for array in feed.values()]  # It has no batch axis.
+    samples = list(zip(*map(_narrowed, feed.values()), strict=True))  # It has no batch axis.
 
-    def infer() -> Array:
+    def infer(sample: tuple[Array, ...]) -> Array:
         extractor = net.create_extractor()
-        for index, sample in enumerate(samples):
-            extractor.input(f"in{index}", ncnn.Mat(sample))
+        for index, array in enumerate(sample):
+            extractor.input(f"in{index}", ncnn.Mat(array))
         status, output = extractor.extract("out0")
         if status:
             raise RuntimeError(f"extract returned {status}")
         return np.array(output)
 
-    return infer
+    return lambda: np.array([infer(sample) for sample in samples])
 
 
 def _mnn(job: Job) -> Inference:
