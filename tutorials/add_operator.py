@@ -8,26 +8,23 @@ import numpy as np
 import onnx
 
 import xnnc
-from xnnc.core.errors import Unsupported
-from xnnc.ir import ops
-from xnnc.ir.graph import Tensor
-from xnnc.relay_frontend.converters import CONVERTERS
+from xnnc.ir.elementwise import ELEMENTWISE, formula
+
+# The one row. The compiler reads the table as it is imported, on the first use of `xnnc.compile`.
+ELEMENTWISE["snake"] = formula(
+    lambda f, x, *, alpha=1.0: x + f("square", f("sin", x * alpha)) / alpha,
+    costly=True,
+    onnx="tutorial.Snake",
+)
 
 MODEL = """
 <ir_version: 10, opset_import: ["" : 21, "tutorial" : 1]>
-snake (float[batch, 64] x) => (float[batch, 64] y) {
-    shifted = Add(x, x)
+snakes (float[batch, 4] x) => (float[batch, 4] y) <float[4] weights = {-1, 0, 1, 2}> {
+    offsets = tutorial.Snake(weights)
+    shifted = Add(x, offsets)
     y = tutorial.Snake<alpha = 0.5>(shifted)
 }
 """
-
-
-def snake(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    """Inputs are positional and attributes are keywords. A node with any other is refused."""
-    if alpha == 0:
-        raise Unsupported("alpha must not be 0")
-    wave = ops.apply("sin", x * alpha)
-    return x + wave * wave / alpha
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -37,20 +34,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     model, library = onnx.parser.parse_model(MODEL), folder / "snake.so"
 
-    try:
-        xnnc.compile(model, library)
-    except xnnc.Error as error:
-        print(f"Before: {error}")
-
-    CONVERTERS["tutorial.Snake"] = snake
     report = xnnc.compile(model, library, dump_ir=folder / "snake_ir")
+    for node in report.nodes:
+        print(f"{node.op}: {node.backend}")
     for step in report.steps:
-        print(f"After: {step.name} computes {', '.join(report.nodes[at].op for at in step.nodes)}")
+        print(f"{step.name} computes {', '.join(report.nodes[at].op for at in step.nodes)}")
 
-    x = np.random.default_rng(0).standard_normal((3, 64), np.float32)
+    x, weights = np.random.default_rng(0).standard_normal((30, 4), np.float32), np.arange(-1, 3)
+    shifted = x + weights + np.sin(weights) ** 2
+    expected = shifted + 2 * np.sin(shifted / 2) ** 2
     with xnnc.load(library) as loaded:
         y = loaded.run({"x": x})["y"]
-    print(f"Largest error against numpy: {np.abs(y - (2 * x + 2 * np.sin(x) ** 2)).max():.1e}")
+    print(f"Largest error against numpy: {np.abs(y - expected).max():.1e}")
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ import math
 import operator
 from collections.abc import Callable
 
+from xnnc.ir.elementwise import ELEMENTWISE, Elementwise
 from xnnc.passes.loops import functions
 from xnnc.passes.loops.functions import absolute, at_least, at_most
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.tir import Cell, Operand, Value
 
 Function = Callable[..., Value]
 
@@ -119,7 +120,7 @@ def _intrinsic(name: str) -> Function:
 
 
 def _libm(name: str) -> Function:
-    return lambda x: x.code.libm(name, x)
+    return lambda x, *others: x.code.libm(name, x, *others)
 
 
 def _by_width(single: Function, double: Function) -> Function:
@@ -139,7 +140,7 @@ def _square(x: Value) -> Value:
 _expm1 = _by_width(functions.expm1, _libm("expm1"))
 _ROOT_8_OVER_PI = math.sqrt(8 / math.pi)
 
-FUNCTIONS: dict[str, Function] = {
+_ROUTINES: dict[str, Function] = {
     "add": _wrapping(operator.add),
     "subtract": _wrapping(operator.sub),
     "multiply": _multiply,
@@ -149,8 +150,6 @@ FUNCTIONS: dict[str, Function] = {
     "power": _power,
     "minimum": _extreme(operator.lt, operator.and_),
     "maximum": _extreme(operator.gt, operator.or_),
-    "squared_difference": lambda a, b: _square(a - b),
-    "prelu": lambda x, slope: (x < 0).select(_multiply(x, slope), x),
     "equal": Value.equals,
     "less": operator.lt,
     "less_equal": operator.le,
@@ -168,17 +167,12 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": _intrinsic("llvm.ceil"),
     "round": _intrinsic("llvm.rint"),
     "sqrt": _intrinsic("llvm.sqrt"),
-    "rsqrt": lambda x: 1 / x.code.intrinsic("llvm.sqrt", x),
     "exp": _by_width(functions.exp, _libm("exp")),
     "log": _by_width(functions.log, _libm("log")),
     "erf": _by_width(functions.erf, _libm("erf")),
     "tanh": _by_width(functions.tanh, _libm("tanh")),
     "sin": _by_width(lambda x: functions.sine(x, cosine=False), _libm("sin")),
     "cos": _by_width(lambda x: functions.sine(x, cosine=True), _libm("cos")),
-    **{
-        name: _libm(name)
-        for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
-    },
     "sigmoid": lambda x: _times_sigmoid(1, x),
     "softplus": _by_width(
         functions.softplus,
@@ -191,14 +185,26 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "hardswish": lambda x: x * _clamp(x.fma(1 / 6, 0.5), low=0, high=1),
     "clamp": _clamp,
-    "leaky_relu": lambda x, *, slope: (x < 0).select(x * slope, x),
     "elu": lambda x, *, alpha: (x < 0).select(_expm1(x) * alpha, x),
-    "where": Value.select,
 }
 
-# Worth keeping in memory rather than computing again, and too long to repeat for every register.
-COSTLY = frozenset(
-    {"exp", "log", "erf", "tanh", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"}
-    | {"asinh", "acosh", "atanh", "sigmoid", "softplus", "silu", "gelu", "gelu_tanh", "elu"}
-    | {"power", "mod", "fmod"}
-)
+
+def _formula(formula: Function) -> Function:
+    def evaluate(x: Value, *others: Value, **attrs: float) -> Value:
+        def apply(op: str, *operands: Operand, **attrs: float) -> Value:
+            return FUNCTIONS[op](*(x.code.as_value(a, x.dtype) for a in operands), **attrs)
+
+        return formula(apply, x, *others, **attrs)
+
+    return evaluate
+
+
+def _function_of(op: str, row: Elementwise) -> Function:
+    if row.formula:
+        return _formula(row.formula)
+    return _libm(row.libm) if row.libm else _ROUTINES[op]
+
+
+FUNCTIONS: dict[str, Function] = {op: _function_of(op, row) for op, row in ELEMENTWISE.items()}
+FUNCTIONS["where"] = Value.select
+COSTLY = frozenset(op for op, row in ELEMENTWISE.items() if row.costly)

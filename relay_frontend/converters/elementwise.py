@@ -6,6 +6,7 @@ from functools import partial, reduce
 from xnnc.core.errors import Unsupported
 from xnnc.ir import ops
 from xnnc.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, working_type
+from xnnc.ir.elementwise import ELEMENTWISE
 from xnnc.ir.graph import Tensor
 from xnnc.relay_frontend.arguments import Converter, Table, choose, known, scalar, widen
 from xnnc.relay_frontend.converters.accurate import expm1, log, log1p
@@ -18,6 +19,13 @@ def unary(op: str) -> Converter:
 
 def binary(op: str) -> Converter:
     return lambda a, b: ops.apply(op, a, b)
+
+
+def _of_row(op: str) -> Converter:
+    """Return the converter that takes just what a row of `ELEMENTWISE` takes."""
+    converter = partial(ops.apply, op)
+    vars(converter)["__signature__"] = ELEMENTWISE[op].signature
+    return converter
 
 
 def variadic(op: str) -> Converter:
@@ -152,23 +160,8 @@ def dropout_7(x: Tensor, *, ratio: float) -> tuple[Tensor, Tensor]:
     return x, ops.full(x.shape, 1, x.dtype)
 
 
-_UNARY = {
-    "Abs": "abs", "Acos": "acos", "Acosh": "acosh", "Asin": "asin", "Asinh": "asinh",
-    "Atan": "atan", "Atanh": "atanh", "BitwiseNot": "not", "Ceil": "ceil", "Cos": "cos",
-    "Cosh": "cosh", "Exp": "exp", "Floor": "floor", "HardSwish": "hardswish",
-    "Neg": "negate", "Not": "not", "Round": "round", "Sigmoid": "sigmoid", "Sign": "sign",
-    "Sin": "sin", "Sinh": "sinh", "Softplus": "softplus", "Sqrt": "sqrt", "Tan": "tan",
-    "Tanh": "tanh",
-}  # fmt: skip
-_BINARY = {
-    "Add": "add", "And": "and", "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor",
-    "Div": "divide", "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
-    "Mul": "multiply", "Or": "or", "PRelu": "prelu", "Sub": "subtract", "Xor": "xor",
-}  # fmt: skip
-
 CONVERTERS: Table = {
-    **{name: unary(op) for name, op in _UNARY.items()},
-    **{name: binary(op) for name, op in _BINARY.items()},
+    **{name: _of_row(op) for op, row in ELEMENTWISE.items() for name in row.onnx.split()},
     "BitShift": bit_shift,
     "Celu": celu,
     "Clip": clip,

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xnnc.ir.elementwise import ELEMENTWISE
 from xnnc.ir.graph import Array, Graph, Node, Tensor, as_tuple, constant, emit_many, origin
 from xnnc.ir.ops.control import (
     branch,
@@ -22,7 +23,6 @@ from xnnc.ir.ops.control import (
     to_dim,
 )
 from xnnc.ir.ops.elementwise import (
-    ELEMENTWISE,
     POINTWISE,
     apply,
     cast,

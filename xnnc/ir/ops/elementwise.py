@@ -1,8 +1,6 @@
-"""Elementwise operators. Operands broadcast, and a plain number takes the tensors' type."""
+"""Applies elementwise operators. Operands broadcast, and a number takes the tensors' type."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,109 +8,11 @@ import numpy as np
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim
-from xnnc.ir.dtypes import ARITHMETIC, BITS, BOOL, FLOATS, INT64, INTEGERS, NUMBERS, working_type
+from xnnc.ir.dtypes import ARITHMETIC, BITS, BOOL, FLOATS, INT64, INTEGERS, working_type
+from xnnc.ir.elementwise import ELEMENTWISE
 from xnnc.ir.graph import Array, DType, Tensor, constant, emit
 from xnnc.ir.ops.control import check, require_dtype
 from xnnc.ir.ops.movement import broadcast_shapes, stretch, with_rank
-
-
-@dataclass(frozen=True)
-class Elementwise:
-    """What an operator means: on arrays, and on `Dim`s if it turns up in shape arithmetic."""
-
-    dtypes: frozenset[DType]
-    on_arrays: Callable[..., Array]
-    on_dims: Callable[..., Dim] | None = None
-    gives_bool: bool = False
-
-
-def _erf(x: Array) -> Array:
-    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
-
-
-def _sigmoid(x: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -x))
-
-
-def _divide(a: Array, b: Array) -> Array:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
-def _divide_dims(a: Dim, b: Dim) -> Dim:
-    negative = dims.select(dims.less(b, 0), 1 - dims.less(a, 0), dims.less(a, 0))
-    return dims.select(negative, -dims.floordiv(-a, b), dims.floordiv(a, b))
-
-
-def _power(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
-        return np.power(a, b)
-    return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b & 1), 0), a ** np.maximum(b, 0))
-
-
-def _gelu_tanh(x: Array) -> Array:
-    return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
-
-
-# NaN passes through all of these. Integers wrap; dividing one by zero gives zero.
-ELEMENTWISE = {
-    "add": Elementwise(NUMBERS, np.add, lambda a, b: a + b),
-    "subtract": Elementwise(NUMBERS, np.subtract, lambda a, b: a - b),
-    "multiply": Elementwise(NUMBERS, np.multiply, lambda a, b: a * b),
-    "divide": Elementwise(NUMBERS, _divide, _divide_dims),  # Integers round toward zero.
-    "mod": Elementwise(NUMBERS, np.mod, dims.mod),  # Has the sign of the divisor.
-    "fmod": Elementwise(NUMBERS, np.fmod),  # Has the sign of the dividend.
-    "power": Elementwise(NUMBERS, _power),
-    "minimum": Elementwise(ARITHMETIC, np.minimum, dims.minimum),
-    "maximum": Elementwise(ARITHMETIC, np.maximum, dims.maximum),
-    "squared_difference": Elementwise(FLOATS, lambda a, b: np.square(a - b)),
-    "prelu": Elementwise(NUMBERS, lambda x, slope: np.where(x < 0, x * slope, x)),
-    "equal": Elementwise(ARITHMETIC, np.equal, dims.equal, gives_bool=True),
-    "less": Elementwise(NUMBERS, np.less, dims.less, gives_bool=True),
-    "less_equal": Elementwise(
-        NUMBERS, np.less_equal, lambda a, b: 1 - dims.less(b, a), gives_bool=True
-    ),
-    "and": Elementwise(BITS, np.bitwise_and),
-    "or": Elementwise(BITS, np.bitwise_or),
-    "xor": Elementwise(BITS, np.bitwise_xor),
-    "not": Elementwise(BITS, np.invert),
-    # Shifting by a negative amount, or by the width or more, shifts every bit out.
-    "shift_left": Elementwise(INTEGERS, np.left_shift),
-    "shift_right": Elementwise(INTEGERS, np.right_shift),
-    "negate": Elementwise(NUMBERS, np.negative, lambda a: -a),
-    "abs": Elementwise(NUMBERS, np.abs, lambda a: dims.maximum(a, -a)),
-    "sign": Elementwise(NUMBERS, np.sign),
-    "square": Elementwise(NUMBERS, np.square),
-    "floor": Elementwise(FLOATS, np.floor),
-    "ceil": Elementwise(FLOATS, np.ceil),
-    "round": Elementwise(FLOATS, np.rint),  # Halves go to the even side.
-    "sqrt": Elementwise(FLOATS, np.sqrt),
-    "rsqrt": Elementwise(FLOATS, lambda x: 1 / np.sqrt(x)),
-    "exp": Elementwise(FLOATS, np.exp),
-    "log": Elementwise(FLOATS, np.log),
-    "erf": Elementwise(FLOATS, _erf),
-    "sin": Elementwise(FLOATS, np.sin),
-    "cos": Elementwise(FLOATS, np.cos),
-    "tan": Elementwise(FLOATS, np.tan),
-    "asin": Elementwise(FLOATS, np.arcsin),
-    "acos": Elementwise(FLOATS, np.arccos),
-    "atan": Elementwise(FLOATS, np.arctan),
-    "sinh": Elementwise(FLOATS, np.sinh),
-    "cosh": Elementwise(FLOATS, np.cosh),
-    "tanh": Elementwise(FLOATS, np.tanh),
-    "asinh": Elementwise(FLOATS, np.arcsinh),
-    "acosh": Elementwise(FLOATS, np.arccosh),
-    "atanh": Elementwise(FLOATS, np.arctanh),
-    "sigmoid": Elementwise(FLOATS, _sigmoid),
-    "softplus": Elementwise(FLOATS, lambda x: np.logaddexp(0, x)),
-    "silu": Elementwise(FLOATS, lambda x: x * _sigmoid(x)),
-    "gelu": Elementwise(FLOATS, lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2),
-    "gelu_tanh": Elementwise(FLOATS, _gelu_tanh),
-    "hardswish": Elementwise(FLOATS, lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
-    # These have attributes. A bound may be infinite; if low > high, the result is high.
-    "clamp": Elementwise(FLOATS, lambda x, *, low, high: np.minimum(np.maximum(x, low), high)),
-    "leaky_relu": Elementwise(FLOATS, lambda x, *, slope: np.where(x < 0, x * slope, x)),
-    "elu": Elementwise(FLOATS, lambda x, *, alpha: np.where(x < 0, alpha * np.expm1(x), x)),
-}
 
 _BOOL_ON_DIMS: dict[str, Callable[..., Dim]] = {
     "and": dims.minimum,
