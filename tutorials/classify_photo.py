@@ -13,13 +13,11 @@ import skimage.data
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from safetensors.numpy import load_file
 
 import xnnc
-from tutorials.mobilenet_v3 import SIZE, build_model
+from tutorials.mobilenet_v3 import SIZE, pretrained
 from xnnc.verify import verify
 
-WEIGHTS = "timm/mobilenetv3_large_100.ra_in1k"
 CLASS_NAMES = "microsoft/resnet-50"  # Its configuration names ImageNet's classes; timm's does not.
 
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -64,13 +62,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     photo = Image.open(arguments.photo) if arguments.photo else Image.fromarray(skimage.data.cat())
 
-    weights = load_file(hf_hub_download(WEIGHTS, "model.safetensors"))
     labels = json.loads(Path(hf_hub_download(CLASS_NAMES, "config.json")).read_bytes())["id2label"]
     names = [labels[str(index)] for index in range(len(labels))]
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
     model_path = arguments.folder / "mobilenet_v3_large.onnx"
-    onnx.save(build_model(lambda name, shape: weights[name].reshape(shape)), model_path)
+    onnx.save(pretrained(), model_path)
     for backend in ("xnnpack", "auto"):
         classify(model_path, photo, names, backend)
 

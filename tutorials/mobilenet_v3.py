@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 import onnx
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
+from safetensors.numpy import load_file
 
 # Given a parameter's name and shape, returns its value.
 Weights = Callable[[str, tuple[int, ...]], NDArray[np.float32]]
 
+REPOSITORY = "timm/mobilenetv3_large_100.ra_in1k"
 SIZE = 224
 CLASSES = 1000
 
@@ -27,6 +30,12 @@ STAGES = (
     [(3, 480, 120, 112, 1, "HardSwish"), (3, 672, 168, 112, 1, "HardSwish")],
     [(5, 672, 168, 160, 2, "HardSwish"), *2 * [(5, 960, 240, 160, 1, "HardSwish")]],
 )
+
+
+def pretrained() -> onnx.ModelProto:
+    """Download the weights, unless they are in the cache, and return the model."""
+    weights = load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
+    return build_model(lambda name, shape: weights[name].reshape(shape))
 
 
 def build_model(weights: Weights) -> onnx.ModelProto:

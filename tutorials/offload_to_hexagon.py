@@ -7,13 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 
 import xnnc
-from tutorials import photos
-from tutorials.classify_photo import WEIGHTS
-from tutorials.mobilenet_v3 import build_model
+from tutorials import mobilenet_v3, photos
 from xnnc.toolchain.qemu import ensure_qemu
 
 
@@ -23,8 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder = parser.parse_args(argv).folder
     folder.mkdir(parents=True, exist_ok=True)
 
-    weights = load_file(hf_hub_download(WEIGHTS, "model.safetensors"))
-    model = build_model(lambda name, shape: weights[name].reshape(shape))
+    model = mobilenet_v3.pretrained()
     calibration = [{"image": image} for image in photos.views(photos.CALIBRATION)]
     on_cpu, on_dsp = (folder / f"mobilenet_v3_large.{name}.so" for name in ("int8", "hexagon"))
 

@@ -7,14 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from safetensors.numpy import load_file
 
 import xnnc
-from tutorials import photos
-from tutorials.classify_photo import WEIGHTS
-from tutorials.mobilenet_v3 import build_model
+from tutorials import mobilenet_v3, photos
 
 Pixels = NDArray[np.float32]
 
@@ -42,8 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder = parser.parse_args(argv).folder
     folder.mkdir(parents=True, exist_ok=True)
 
-    weights = load_file(hf_hub_download(WEIGHTS, "model.safetensors"))
-    model = build_model(lambda name, shape: weights[name].reshape(shape))
+    model = mobilenet_v3.pretrained()
     libraries = {
         name: folder / f"mobilenet_v3_large.{name}.so" for name in ("fp32", "fp16", "int8")
     }

@@ -1,32 +1,17 @@
 import json
-import math
 import re
 
 import numpy as np
 import onnxruntime
 import skimage.data
 from PIL import Image
-from safetensors.numpy import save_file
 
 from tutorials import classify_photo
-from tutorials.mobilenet_v3 import CLASSES, build_model
+from tutorials.mobilenet_v3 import CLASSES
 
 
-def test_it_classifies_as_onnx_runtime_does(tmp_path, monkeypatch, capsys):
-    random, weights = np.random.default_rng(0), {}
-
-    def invent(name, shape):
-        if len(shape) > 1:
-            value = random.standard_normal(shape) * math.sqrt(1.5 / math.prod(shape[1:]))
-        elif name.endswith(("weight", "running_var")):
-            value = random.uniform(0.8, 1.2, shape)
-        else:
-            value = random.uniform(-0.1, 0.1, shape)
-        weights[name] = value.astype(np.float32)
-        return weights[name]
-
-    model = build_model(invent)
-    save_file(weights, tmp_path / "model.safetensors")
+def test_it_classifies_as_onnx_runtime_does(invent_mobilenet, tmp_path, monkeypatch, capsys):
+    model = invent_mobilenet()
     labels = {index: f"class-{index}" for index in range(CLASSES)}
     (tmp_path / "config.json").write_text(json.dumps({"id2label": labels}))
     monkeypatch.setattr(classify_photo, "hf_hub_download", lambda _, name: str(tmp_path / name))
