@@ -92,7 +92,7 @@ def print_table(
     arguments: argparse.Namespace,
     scratch: Path,
 ) -> None:
-    modes = {"warm": 0, "rotating": arguments.rotate * 2**20}
+    modes = {"warm": 0} | ({"rotating": arguments.rotate * 2**20} if arguments.rotate else {})
     columns = [(name, mode) for name in arguments.types for mode in modes]
     print_header([f"{title}, G MAC/s (of peak)", *map(" ".join, columns)])
     shares = defaultdict(list)
@@ -116,13 +116,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.convolution", description=__doc__)
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    which.add_argument("--quick", action="store_true", help="three typical layers")
+    which.add_argument("--quick", action="store_true", help="three typical layers, warm only")
     parser.add_argument("--types", nargs="+", choices=TYPES, default=list(TYPES))
     parser.add_argument("--backend", choices=BACKENDS, default="auto")
     parser.add_argument(
-        "--rotate", type=int, default=64, metavar="MiB", help="must exceed the caches (default: 64)"
+        "--rotate", type=int, metavar="MiB", help="more than the caches (default: 64), or 0 to skip"
     )
     arguments = parser.parse_args(argv)
+    if arguments.rotate is None:  # Compiling the copies of a layer takes seconds.
+        arguments.rotate = 0 if arguments.quick else 64
 
     print_setting(["xnnc"])
     tables = {"layer": _QUICK} if arguments.quick else {n: NETWORKS[n] for n in arguments.networks}
