@@ -15,7 +15,7 @@ from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
 from xnnc.ir.dims import Shape
 from xnnc.ir.dtypes import FLOAT32
-from xnnc.ir.graph import Array, DType, Tensor, constant, emit_many
+from xnnc.ir.graph import Array, DType, Node, Tensor, constant, emit_many
 
 
 class Bounds(NamedTuple):
@@ -25,6 +25,7 @@ class Bounds(NamedTuple):
     high: float
 
 
+SMALLEST_NORMAL = float(np.finfo(FLOAT32).smallest_normal)  # XNNPACK reads anything less as 0.
 UNBOUNDED = Bounds(-math.inf, math.inf)
 # The calls whose second input is weights, which XNNPACK packs when it loads.
 PRODUCTS = ("convolution_2d", "depthwise_convolution_2d", "deconvolution_2d", "fully_connected")
@@ -59,6 +60,10 @@ def unary(operator: str, x: Tensor, *values: float) -> Tensor:
 def convert(x: Tensor, dtype: DType) -> Tensor:
     parameters = {"type": "xnn_unary_convert", "params": None}
     return emit_many("unary", [x], [(x.shape, dtype)], parameters)[0]
+
+
+def is_conversion(call: Node) -> bool:
+    return call.attrs.get("type") == "xnn_unary_convert"
 
 
 def binary(operator: str, a: Tensor, b: Tensor | float) -> Tensor:

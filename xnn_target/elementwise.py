@@ -5,10 +5,12 @@ import numpy as np
 from xnnc.core.errors import Unsupported
 from xnnc.ir.dtypes import FLOAT16, FLOAT32
 from xnnc.ir.graph import DType, Tensor, constant
-from xnnc.xnn_target.calls import binary, clamp, convert, nan_marks, unary
+from xnnc.xnn_target.calls import SMALLEST_NORMAL, binary, clamp, convert, nan_marks, unary
 
 _LARGEST = float(np.finfo(np.float32).max)
-_SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
+_SIGMOID_SATURATES = 128.0
+# XNNPACK's logarithm multiplies its argument by one of these, and then by the other.
+_ROOT_OF_TWO, _ROOT_OF_A_HALF = 1.4142134190, 0.70710688829
 
 
 def cast(x: Tensor, *, dtype: DType) -> Tensor:
@@ -25,8 +27,13 @@ def elu(x: Tensor, *, alpha: float) -> Tensor:
     return unary("elu", x, alpha)
 
 
+def sigmoid(x: Tensor) -> Tensor:
+    """Limit the argument: from about 1e27 up, the AVX-512 kernel divides infinity by infinity."""
+    return unary("sigmoid", clamp(x, low=-_SIGMOID_SATURATES, high=_SIGMOID_SATURATES))
+
+
 def silu(x: Tensor) -> Tensor:
-    return binary("multiply", x, unary("sigmoid", x))
+    return binary("multiply", x, sigmoid(x))
 
 
 def sign(x: Tensor) -> Tensor:
@@ -51,30 +58,39 @@ def fmod(a: Tensor, b: Tensor) -> Tensor:
     return binary("modulus", a, b)
 
 
-def _half_root(x: Tensor) -> Tensor:
-    """Return sqrt(x) / 2.
+def _factors(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Split the largest floats, which XNNPACK's root and logarithm get wrong, into two factors.
 
-    XNNPACK refines the CPU's estimate of 1 / sqrt(x), which fails from 2^126 up and misses the
-    roots of perfect squares. Scaling avoids that range; a step of Heron's method restores the last
-    bit, and infinity.
+    The second factor is 1 for all others, and both are finite for infinity.
     """
-    scaled = binary("multiply", x, 1 / 16)
-    root = unary("square_root", clamp(scaled, high=_LARGEST / 16))
-    return binary("add", root, binary("divide", scaled, clamp(root, low=_SMALLEST_NORMAL)))
+    limit = 2.0**124
+    return clamp(x, high=limit), clamp(binary("multiply", x, 1 / limit), low=1, high=16)
+
+
+def _twice_root(x: Tensor) -> Tensor:
+    """Take a step of Heron's method from XNNPACK's root, which misses those of perfect squares."""
+    root = binary("multiply", *(unary("square_root", factor) for factor in _factors(x)))
+    return binary("add", root, binary("divide", x, clamp(root, low=SMALLEST_NORMAL)))
 
 
 def sqrt(x: Tensor) -> Tensor:
-    return binary("multiply", _half_root(x), 2)
+    return binary("multiply", _twice_root(x), 0.5)
 
 
 def rsqrt(x: Tensor) -> Tensor:
     """Divide by the root: XNNPACK's own reciprocal root is NaN at 0 and at infinity."""
-    return binary("divide", constant(0.5, x.dtype), _half_root(x))
+    return binary("divide", constant(2, x.dtype), _twice_root(x))
 
 
 def log(x: Tensor) -> Tensor:
-    """Take XNNPACK's logarithm, which is finite for NaN and infinity and wrong from 2^127 up."""
-    limit = 2.0**126
-    excess = clamp(binary("multiply", x, 1 / limit), low=1)
-    finite = binary("add", unary("log", clamp(x, high=limit)), unary("log", excess))
-    return binary("add", finite, binary("subtract", clamp(x, low=_LARGEST), _LARGEST))
+    """Take XNNPACK's logarithm, which is finite for NaN and infinity, and coarse near 1."""
+    finite = binary("add", *(unary("log", factor) for factor in _factors(x)))
+    not_finite = binary("subtract", clamp(x, low=_LARGEST), _LARGEST)
+    return binary("add", finite, binary("add", not_finite, _lost_by_log(x)))
+
+
+def _lost_by_log(x: Tensor) -> Tensor:
+    """Return how far the kernel's rounding moves `x`, and so its logarithm, where it is near 1."""
+    near = clamp(x, low=0.5, high=2)
+    rounded = binary("multiply", binary("multiply", near, _ROOT_OF_TWO), _ROOT_OF_A_HALF)
+    return binary("subtract", near, rounded)

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from xnnc.core.errors import Unsupported
-from xnnc.core.machine import Machine
 from xnnc.ir import dims
 from xnnc.ir.dtypes import BFLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8
 from xnnc.ir.graph import Array, DType, Node, Tensor, constant
@@ -20,7 +19,7 @@ from xnnc.ir.ops.quantized import (
     channel_axis,
 )
 from xnnc.xnn_target import calls
-from xnnc.xnn_target.calls import PRODUCTS, UNBOUNDED, Bounds, binary, define, reshape
+from xnnc.xnn_target.calls import UNBOUNDED, Bounds, binary, define, reshape
 from xnnc.xnn_target.convolution import convolution_call, deconvolution_call
 from xnnc.xnn_target.matrix import matmul
 from xnnc.xnn_target.values import (
@@ -71,18 +70,6 @@ def _largest_sums(values: Array) -> Array:
 def _require_int32(largest: Array) -> None:
     if not (largest < 2**31 - 1).all():
         raise Unsupported(f"a sum could reach {largest.max():.3g}, which overflows 32 bits")
-
-
-def may_wrap(call: Node, machine: Machine) -> bool:
-    """Say whether a kernel could add -128 * -128 twice in 16 bits.
-
-    Arm's signed kernels sum products in pairs where they do not use the dot-product instructions,
-    which a library cannot count on.
-    """
-    if machine.arch != "aarch64" or call.op not in PRODUCTS or call.inputs[1].dtype != INT8:
-        return False
-    weights = call.inputs[1].array
-    return bool((weights == -128).reshape(len(weights), -1).sum(1).max() > 1)
 
 
 def _fully_connected(x: Tensor, *operands: Tensor, bounds: Bounds = UNBOUNDED) -> Tensor:

@@ -7,6 +7,7 @@ raising `Unsupported`.
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from xnnc.core.errors import Unsupported
 from xnnc.core.machine import Machine
@@ -26,6 +27,7 @@ from xnnc.xnn_target import (
     quantized,
     reduction,
 )
+from xnnc.xnn_target.hazards import hazard
 
 MAX_RANK = 6
 _LARGEST_PARAMETER = 2**31 - 1
@@ -35,6 +37,9 @@ _SINGLE = frozenset([FLOAT32])
 # kernels keep sums in 16 bits on some CPUs, or drop NaN, so those rules are given float32.
 _FLOATS = _SINGLE | {FLOAT16}
 _MOVABLE = _FLOATS | BYTES
+
+# Several passes ask about each node, and planning one can mean converting all its weights.
+_REFUSALS: WeakKeyDictionary[Node, dict[Machine, str | None]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,6 @@ RULES = {
     "hardswish": _unary("hardswish"),
     "negate": _unary("negate", _FLOATS),
     "round": _unary("bankers_rounding", _FLOATS),
-    "sigmoid": _unary("sigmoid"),
     "sin": _unary("sine"),
     "square": _unary("square", _FLOATS),
     "tanh": _unary("tanh"),
@@ -76,6 +80,7 @@ RULES = {
     "leaky_relu": Rule(elementwise.leaky_relu),
     "log": Rule(elementwise.log),
     "rsqrt": Rule(elementwise.rsqrt),
+    "sigmoid": Rule(elementwise.sigmoid),
     "sign": Rule(elementwise.sign),
     "silu": Rule(elementwise.silu),
     "sqrt": Rule(elementwise.sqrt),
@@ -169,14 +174,13 @@ def _lower_body(node: Node) -> tuple[Tensor, ...]:
     return tuple(values[tensor] for tensor in body.outputs)
 
 
-def refusal(node: Node, machine: Machine | None = None) -> str | None:
-    """Say why XNNPACK cannot run `node`, anywhere or on `machine`, or return None if it can."""
-    result = plan(node)
-    if isinstance(result, str):
-        return result
-    if machine and any(integer_products.may_wrap(call, machine) for call in result):
-        return "a channel has several weights of -128, which overflow XNNPACK's NEON kernels"
-    return None
+def refusal(node: Node, machine: Machine) -> str | None:
+    """Say why XNNPACK cannot run `node` on `machine`, or return None if it can."""
+    known = _REFUSALS.setdefault(node, {})
+    if machine not in known:
+        result = plan(node)
+        known[machine] = result if isinstance(result, str) else hazard(node, result, machine)
+    return known[machine]
 
 
 def region_key(node: Node) -> frozenset[Hashable]:

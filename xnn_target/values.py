@@ -14,7 +14,7 @@ from xnnc.core.errors import Unsupported
 from xnnc.ir.dtypes import FLOAT32, INT8, INT32, UINT8
 from xnnc.ir.graph import Array, DType, Graph, Node, Tensor, append, emit_many, origin, tracing
 from xnnc.ir.ops.quantized import BYTES, Grid, Operand
-from xnnc.xnn_target.calls import PRODUCTS, binary, convert
+from xnnc.xnn_target.calls import PRODUCTS, SMALLEST_NORMAL, binary, convert
 
 _QUANTIZED_TYPES = {INT8: "qint8", UINT8: "quint8", INT32: "qint32"}
 # The calls whose operands and result may be on different grids. The others only move elements.
@@ -62,7 +62,7 @@ def coded(values: Array, coding: Coding) -> Coded:
 def require_normal(scales: Array | float) -> None:
     with np.errstate(over="ignore"):
         values = np.asarray(scales, FLOAT32).ravel()
-    unusable = values[~(np.isfinite(values) & (values >= np.finfo(FLOAT32).smallest_normal))]
+    unusable = values[~(np.isfinite(values) & (values >= SMALLEST_NORMAL))]
     if unusable.size:
         raise Unsupported(f"XNNPACK needs positive, normal scales, not {unusable[0]:.3g}")
 

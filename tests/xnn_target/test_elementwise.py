@@ -3,8 +3,9 @@ import math
 import numpy as np
 import pytest
 
+from tests.support.batches import case
 from tests.support.checks import floats, model, node, random
-from tests.xnn_target.cases import case, check_cases, on_xnnpack, run_cases
+from tests.xnn_target.cases import check_cases, on_xnnpack, run_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -66,11 +67,29 @@ def test_binary_operators_on_every_pair_of_extremes(layout):
         assert_each_close(result, function(*operands), op)
 
 
-def test_logarithm_and_root_of_the_largest_floats():
-    x = floats(8e37, 9e37, 2e38, 3e38, np.finfo(np.float32).max)
-    logarithm, root = run_cases([case("Log", x), case("Sqrt", x)])
-    assert_each_close(logarithm, np.log(x), "Log")
-    assert_each_close(root, np.sqrt(x), "Sqrt")
+SIZES = np.geomspace(1.2e-38, 3.4e38, 2000, dtype=np.float32)
+NEAR_ONE = 1 + np.arange(-500, 500, dtype=np.float32) * 2**-24
+POINTS = np.concatenate([SIZES, -SIZES, NEAR_ONE, random(2000) * 3])
+
+
+def test_functions_keep_their_relative_accuracy_from_the_smallest_floats_to_the_largest():
+    chosen = [row for row in UNARY if row[0] in ("Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Elu")]
+    results = run_cases([case(op, POINTS, **attributes) for op, attributes, _ in chosen])
+    for (op, _, function), result in zip(chosen, results, strict=True):
+        exact = np.float32(function(POINTS.astype(np.float64)))
+        np.testing.assert_allclose(result, exact, rtol=2e-6, atol=1e-35, err_msg=op)
+
+
+def test_a_subnormal_constant_still_guards_a_logarithm():
+    nodes = [
+        node("Add", "x tiny", "sum"),
+        node("Log", "sum", "y"),
+        node("Clip", "x tiny", "clipped"),
+        node("Log", "clipped", "z"),
+    ]
+    feed = {"x": floats(0, 0.5)}
+    proto = model(nodes, feed, "y z", {"tiny": np.float32(1e-45)})
+    on_xnnpack(proto, feed, runs_on="tvm", reason="subnormal")
 
 
 def test_roots_of_perfect_squares_are_exact():

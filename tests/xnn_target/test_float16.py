@@ -5,9 +5,10 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from tests.support import checks
+from tests.support.batches import case, sprinkled
 from tests.support.checks import ints
 from tests.support.quantized import BACKENDS, Builder, assert_placed
-from tests.xnn_target.cases import case, check_cases, sprinkled
+from tests.xnn_target.cases import check_cases
 
 F16 = np.float16
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from tests.support.batches import case, sprinkled
 from tests.support.checks import model, node, random
-from tests.xnn_target.cases import case, check_cases, on_xnnpack, sprinkled
+from tests.xnn_target.cases import check_cases, on_xnnpack
 
 
 def test_fully_connected():

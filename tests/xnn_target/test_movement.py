@@ -2,8 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.batches import case, sprinkled
 from tests.support.checks import ints, model, node, onnx_runtime, random
-from tests.xnn_target.cases import case, check_cases, on_xnnpack, seeded, sprinkled
+from tests.xnn_target.cases import check_cases, on_xnnpack, seeded
 
 shapes = st.lists(st.sampled_from([2, 3, 1, 5, 9]), min_size=2, max_size=6)
 

@@ -3,16 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.batches import case, sprinkled, windows
 from tests.support.checks import assert_close, ints, model, node, onnx_runtime, random
-from tests.xnn_target.cases import (
-    case,
-    check_cases,
-    on_xnnpack,
-    run_cases,
-    seeded,
-    sprinkled,
-    windows,
-)
+from tests.xnn_target.cases import check_cases, on_xnnpack, run_cases, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

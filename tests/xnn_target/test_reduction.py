@@ -2,8 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.batches import case, sprinkled
 from tests.support.checks import floats, ints, random
-from tests.xnn_target.cases import case, check_cases, seeded, sprinkled
+from tests.xnn_target.cases import check_cases, seeded
 
 
 @st.composite

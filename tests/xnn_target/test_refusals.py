@@ -1,11 +1,13 @@
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from tests.passes.graphs import graph_of
+from tests.support.batches import case
 from tests.support.checks import ints, random
-from tests.xnn_target.cases import case, check_cases
+from tests.xnn_target.cases import check_cases
 from xnnc.core.machine import find_machine
 from xnnc.ir import dims, ops
 from xnnc.ir.graph import constant, trace
@@ -75,7 +77,7 @@ REFUSALS = [
 @pytest.mark.parametrize(("reason", "function", "shapes"), REFUSALS, ids=[r[0] for r in REFUSALS])
 def test_reason(reason, function, shapes):
     graph = trace(function, [(shape, np.float32) for shape in shapes])
-    assert reason in refusal(graph.nodes[-1])
+    assert reason in refusal(graph.nodes[-1], find_machine("x86-64-v3"))
 
 
 def test_the_user_sees_the_reason_and_gets_the_answer():
@@ -100,3 +102,16 @@ def test_weights_that_would_overflow_neon_kernels(target, lowest, is_refused):
     graph = graph_of(lambda x: ops.matmul(ops.quantize_rows(x), weights.emit()), (2, 16))
     (product,) = form_quantized(graph).nodes
     assert ("-128" in (refusal(product, find_machine(target)) or "")) == is_refused
+
+
+@pytest.mark.parametrize(("target", "is_refused"), [("aarch64", True), ("x86-64-v3", False)])
+def test_float16_arithmetic_that_would_lose_small_numbers(target, is_refused):
+    (addition,) = trace(lambda x: x + 1e-5, [((3,), np.float16)]).nodes
+    assert ("flush float16" in (refusal(addition, find_machine(target)) or "")) == is_refused
+
+
+def test_a_node_is_planned_once_however_often_it_is_asked_about():
+    (negation,) = trace(lambda x: -x, [((3,), np.float32)]).nodes
+    with mock.patch("xnnc.xnn_target.rules.plan", return_value="no") as plan:
+        assert [refusal(negation, find_machine("x86-64")) for _ in range(3)] == ["no"] * 3
+    assert plan.call_count == 1
