@@ -1,6 +1,7 @@
 """Scaled dot-product attention, with its masks and caches."""
 
 import math
+from functools import partial
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
@@ -23,16 +24,16 @@ def _split_heads(x: Tensor, heads: int | None) -> Tensor:
     return ops.transpose(ops.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), _SWAP_HEADS)
 
 
-def _mask_bias(mask: Tensor, keys: Dim, like: Tensor) -> Tensor:
-    """Return a mask as what to add to the logits. Keys past its end are hidden."""
+def _mask_bias(mask: Tensor, keys: Dim, like: Tensor, *, is_padded: bool) -> Tensor:
+    """Return a mask as what to add to the logits. If it `is_padded`, it hides keys past its end."""
     hidden = constant(-math.inf, like.dtype)
     bias = ops.where(mask, 0, hidden) if mask.dtype == BOOL else ops.cast(mask, like.dtype)
     bias = ops.with_rank(bias, 4)
-    missing = keys - bias.shape[3]
+    shape, missing = (*bias.shape[:3], keys), keys - bias.shape[3]
+    if not is_padded:
+        return ops.broadcast(bias, shape)
     ops.check(condition=1 - dims.less(missing, 0), message="the mask is longer than the keys")
-    return ops.view(
-        ops.pad(bias, hidden, pads=[(0, 0)] * 3 + [(0, missing)]), (*bias.shape[:3], keys)
-    )
+    return ops.view(ops.pad(bias, hidden, pads=[(0, 0)] * 3 + [(0, missing)]), shape)
 
 
 def _visible_keys(
@@ -78,6 +79,7 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
     outputs: int,
+    pads_mask: bool = True,
 ) -> tuple[Tensor, ...]:
     if (past_key is None) != (past_value is None) or not (past_key is None or lengths is None):
         raise Unsupported("past_key and past_value go together, and without nonpad_kv_seqlen")
@@ -92,7 +94,7 @@ def attention(
     batch, heads, queries, features = q.shape
     groups, keys = key.shape[1:3]
 
-    bias = None if mask is None else _mask_bias(mask, keys, q)
+    bias = None if mask is None else _mask_bias(mask, keys, q, is_padded=pads_mask)
     ahead = 0 if is_causal else right_window_size
     for visible in _visible_keys(queries, keys, past, lengths, left_window_size, ahead):
         bias = ops.where(visible, constant(0, q.dtype) if bias is None else bias, -math.inf)
@@ -134,4 +136,4 @@ def _stages(operands: list[Tensor], scale: float, softcap: float, blind: Tensor)
     return [raw, capped, masked, ops.where(blind, 0, ops.softmax(masked, axis=-1))]
 
 
-CONVERTERS: Table = {"Attention": attention}
+CONVERTERS: Table = {"Attention": {23: partial(attention, pads_mask=False), 24: attention}}

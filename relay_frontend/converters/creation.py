@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, working_type
-from xnnc.ir.graph import Tensor, constant
+from xnnc.ir.graph import DType, Tensor, constant
 from xnnc.relay_frontend.arguments import (
     Table,
     along,
@@ -50,7 +50,10 @@ def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
     return ops.cast(diagonal, x.dtype if dtype is None else dtype_of(dtype))
 
 
-def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+def range_(
+    start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, counted_in: DType = FLOAT64
+) -> Tensor:
+    """`counted_in` is the type of the division whose ceiling is the length of a range of floats."""
     dtype = start.dtype
     ops.require_dtype("a range", frozenset([dtype]), start, limit, delta)
     if dtype in INTEGERS:
@@ -62,7 +65,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         return ops.cast(ops.iota(count) * step + first, dtype)
     wide = dtype if working_type(dtype) == dtype else dtype_of(stash_type)
     start, limit, delta = (ops.cast(scalar(x), wide) for x in (start, limit, delta))
-    span = ops.cast(limit - start, FLOAT64) / ops.cast(delta, FLOAT64)
+    span = ops.cast(limit - start, counted_in) / ops.cast(delta, counted_in)
     count = dim_of(ops.cast(ops.apply("maximum", ops.apply("ceil", span), 0), INT64))
     return ops.cast(ops.cast(ops.iota(count), wide) * delta + start, dtype)
 

@@ -165,6 +165,8 @@ def _over_time(
         return [*kept, ops.where(active, after[0], 0)]
 
     *last, history = ops.loop(steps, start, body)
+    if lengths is not None:
+        last = [ops.where(lengths > 0, state, 0) for state in last]
     return [flip(history, 0) if reverse else history, *last]
 
 

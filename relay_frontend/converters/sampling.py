@@ -109,8 +109,9 @@ def grid_sample(
         if padding_mode == "zeros":
             taps.append(_zero_outside(_taps(position, mode), length))
         elif padding_mode == "border":
-            outside = (position < -margin) | (position > high)
-            taps.append(_taps(ops.where(outside, clip(position, 0, size - 1), position), mode))
+            # Each tap is clamped as it is read. A cubic's still differ up to a pixel outside.
+            reach = int(mode == "cubic")
+            taps.append(_taps(clip(position, -reach, size - 1 + reach), mode))
         else:
             near = _taps(_reflect(position, -margin, high), mode)
             taps.append([tap._replace(pixel=_reflect(tap.pixel, -margin, high)) for tap in near])

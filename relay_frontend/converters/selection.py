@@ -116,8 +116,10 @@ def non_max_suppression(
     batch, classes, count = scores.shape
     boxes = ops.reshape(boxes, (batch, 1, count, 4))
     a, b = ops.narrow(boxes, 3, 0, 2), ops.narrow(boxes, 3, 2, 2)
-    a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
-    corners = ops.concat(ops.apply("minimum", a, b), ops.apply("maximum", a, b), axis=3)
+    if center_point_box:  # A box of negative width stays inside out, and overlaps nothing.
+        corners = ops.concat(a - b / 2, a + b / 2, axis=3)
+    else:
+        corners = ops.concat(ops.apply("minimum", a, b), ops.apply("maximum", a, b), axis=3)
     order = ops.top_k(scores, k=count, largest=True)
     ranked = ops.take_along(
         corners, ops.stretch(ops.unsqueeze(order, 3), (*order.shape, 4)), axis=2

@@ -19,7 +19,9 @@ def additive(op: str) -> Converter:
 def floor_div(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype in FLOATS:
         return ops.apply("floor", a / b)
-    return (a - a % b) / b
+    toward_zero = a / b
+    is_floor = ops.apply("equal", a - toward_zero * b, a % b)
+    return ops.where(is_floor, toward_zero, toward_zero - 1)
 
 
 def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
@@ -39,7 +41,7 @@ def cast(
 def reducer(kind: str) -> Converter:
     convert = reduction.reducer(partial(ops.reduce, kind=kind))
     return lambda x, axes, *, keep_dims=False: convert(
-        x, axes, keepdims=keep_dims, noop_with_empty_axes=True
+        x, axes if x.rank else [], keepdims=keep_dims, noop_with_empty_axes=True
     )
 
 
@@ -69,9 +71,8 @@ _UNARY = {
 }  # fmt: skip
 _BINARY = {
     "BITWISE_XOR": "xor", "DIV": "divide", "EQUAL": "equal", "FLOOR_MOD": "mod", "LESS": "less",
-    "LESS_EQUAL": "less_equal", "LOGICAL_AND": "and", "LOGICAL_OR": "or", "MAXIMUM": "maximum",
-    "MINIMUM": "minimum", "MUL": "multiply", "PRELU": "prelu",
-    "SQUARED_DIFFERENCE": "squared_difference",
+    "LESS_EQUAL": "less_equal", "LOGICAL_AND": "and", "LOGICAL_OR": "or", "MUL": "multiply",
+    "PRELU": "prelu", "SQUARED_DIFFERENCE": "squared_difference",
 }  # fmt: skip
 _REDUCERS = {
     "MEAN": "mean", "REDUCE_ALL": "min", "REDUCE_ANY": "max", "REDUCE_MAX": "max",
@@ -99,6 +100,8 @@ ROWS = {
     "GREATER_EQUAL": Row(lambda a, b: a >= b),
     "LEAKY_RELU": Row(lambda x, *, alpha: ops.apply("leaky_relu", x, slope=alpha)),
     "LOG": Row(accurate.log),
+    "MAXIMUM": Row(binary("maximum"), keeps_grid=True),
+    "MINIMUM": Row(binary("minimum"), keeps_grid=True),
     "NOT_EQUAL": Row(lambda a, b: ~ops.apply("equal", a, b)),
     "POW": Row(power),
     "QUANTIZE": Row(lambda x: x),

@@ -198,7 +198,7 @@ def l2_normalization(x: Tensor) -> Tensor:
 
 
 ROWS = {
-    "AVERAGE_POOL_2D": Row(pool_2d("mean")),
+    "AVERAGE_POOL_2D": Row(pool_2d("mean"), keeps_grid=True),
     "BATCH_MATMUL": Row(batch_matmul, product=Product()),
     "CONV_2D": Row(conv_2d, product=Product()),
     "DEPTHWISE_CONV_2D": Row(depthwise_conv_2d, product=Product()),
@@ -209,8 +209,8 @@ ROWS = {
     "FULLY_CONNECTED": Row(fully_connected, product=Product()),
     "L2_NORMALIZATION": Row(l2_normalization),
     "LOG_SOFTMAX": Row(lambda x: log_softmax(x, axis=-1)),
-    "MAX_POOL_2D": Row(pool_2d("max")),
-    "RESIZE_BILINEAR": Row(resize_bilinear),
+    "MAX_POOL_2D": Row(pool_2d("max"), keeps_grid=True),
+    "RESIZE_BILINEAR": Row(resize_bilinear, keeps_grid=True),
     "RESIZE_NEAREST_NEIGHBOR": Row(resize_nearest, copies=True),
     "SOFTMAX": Row(softmax),
     "SPACE_TO_DEPTH": Row(

@@ -1,12 +1,14 @@
 """Operators that rearrange, cut, join and create tensors."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ai_edge_litert.schema_py_generated import MirrorPadMode
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
+from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import DType, Tensor, constant
 from xnnc.relay_frontend.arguments import Converter, choose, dims_of, known_int, known_ints, scalar
 from xnnc.relay_frontend.converters import creation, indexing, shapes
@@ -173,7 +175,7 @@ _COPIES: dict[str, Converter] = {
     "MIRROR_PAD": mirror_pad,
     "ONE_HOT": one_hot,
     "PACK": pack,
-    "RANGE": creation.range_,
+    "RANGE": partial(creation.range_, counted_in=FLOAT32),
     "RESHAPE": reshape,
     "REVERSE_V2": reverse,
     "SHAPE": shape_of,
@@ -195,7 +197,7 @@ ROWS = {
     # These work on real numbers: padding is the real 0, and joined tensors may differ in scale.
     "BATCH_TO_SPACE_ND": Row(batch_to_space),
     "CONCATENATION": Row(lambda *inputs, axis=0: ops.concat(*inputs, axis=axis)),
-    "PAD": Row(pad),
-    "PADV2": Row(pad),
+    "PAD": Row(pad, keeps_grid=True),
+    "PADV2": Row(pad, keeps_grid=True),
     "SPACE_TO_BATCH_ND": Row(space_to_batch),
 }

@@ -6,9 +6,11 @@ import numpy as np
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import ops
-from xnnc.ir.dtypes import FLOAT32, INT8, INT16, UINT8, extremes
+from xnnc.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, extremes
 from xnnc.ir.graph import Tensor, constant
 from xnnc.ir.ops.quantized import BYTES, NIBBLES
+from xnnc.relay_frontend.tflite.model_file import FileOperator
+from xnnc.relay_frontend.tflite.rows import Row
 from xnnc.relay_frontend.tflite.tensors import FileTensor, Quantization
 
 
@@ -44,6 +46,16 @@ def from_real(x: Tensor, tensor: FileTensor) -> Tensor:
     low, high = extremes(INT16)
     steps = ops.apply("round", x / scale) + ops.cast(zero_point, FLOAT32)
     return ops.cast(ops.apply("clamp", steps, low=low, high=high), INT16)
+
+
+def as_kernel_reads(tensor: FileTensor, operator: FileOperator, row: Row) -> FileTensor:
+    """Return an input with the scale that the kernel gives it, which may not be the file's."""
+    is_sum = row.product is not None or operator.op == "QUANTIZE"
+    if tensor.dtype in (INT32, INT64) and not is_sum:
+        return replace(tensor, quantization=None)
+    if row.keeps_grid:
+        return replace(tensor, quantization=operator.outputs[0].quantization)
+    return tensor
 
 
 def with_product_scale(bias: FileTensor, x: FileTensor, weights: FileTensor) -> FileTensor:

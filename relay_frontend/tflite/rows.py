@@ -26,3 +26,5 @@ class Row:
     convert: Converter
     copies: bool = False
     product: Product | None = None
+    # Set if the kernel takes its inputs to have its output's scale and zero point.
+    keeps_grid: bool = False

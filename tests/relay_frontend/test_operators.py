@@ -79,6 +79,8 @@ AS_ONNX_RUNTIME = {
     "layer-norm-statistics": single("LayerNormalization", CUBE, random(3, 4), outputs=3, axis=1),
     "suppression-at-run-time": single("NonMaxSuppression", BOXES, random(2, 3, 12), ints(3),
                                       floats(0.2), floats(-0.5), fed=5, center_point_box=1),
+    "suppression-negative-widths": single("NonMaxSuppression", random(1, 9, 4), random(1, 2, 9),
+                                          ints(20), floats(0.1), fed=3, center_point_box=1),
     "expand-at-run-time": single("Expand", random(3, 1), ints(2, 1, 4), fed=2),
     "space-to-depth": single("SpaceToDepth", random(1, 3, 4, 6), blocksize=2),
     "pad-reflect-and-crop": single("Pad", CUBE, ints(0, 2, -1, 0, 1, 2), mode="reflect"),
@@ -94,6 +96,10 @@ AS_ONNX_RUNTIME = {
                            pooled_shape=[2, 3]),
     "grid-sample-reflect": single("GridSample", IMAGE, random(1, 3, 5, 2) * 2, fed=2,
                                   padding_mode="reflection"),
+    "grid-sample-cubic-border": single("GridSample", IMAGE, random(1, 6, 5, 2), fed=2, mode="cubic",
+                                       padding_mode="border"),
+    "rnn-empty-sequence": single("RNN", random(5, 2, 4), random(1, 3, 4), random(1, 3, 3), None,
+                                 np.int32([0, 3]), random(1, 2, 3), outputs=2, hidden_size=3),
     "rnn-activations": recurrent("RNN", 1, directions=2, direction="bidirectional",
                                  activations=["LeakyRelu", "Tanh"], activation_alpha=[0.3]),
     "gru-reverse": recurrent("GRU", 3, direction="reverse", clip=0.7),
@@ -161,6 +167,14 @@ def test_log_softmax_keeps_tiny_log_probabilities():
     nodes = [node("LogSoftmax", "x", "all"), node("Gather", "all first")]
     proto = model(nodes, {"x": floats(0, 0)}, constants={"first": ints(0)})
     check(proto, {"x": floats(0, -20)}, reference=lambda *_: [floats(-np.exp(-20))])
+
+
+def test_attention_in_opset_23_broadcasts_a_mask_over_the_keys():
+    operands = [random(1, 2, 4, 8, seed=seed) for seed in range(3)]
+    mask = np.array([[True], [False], [True], [True]])
+    whole = single("Attention", *operands, mask.repeat(4, axis=1), fed=4, opset=23)
+    narrow = single("Attention", *operands, mask, fed=4, opset=23)
+    check(*narrow, reference=lambda *_: onnx_reference(*whole))
 
 
 def test_group_norm_in_opset_18_has_a_scale_for_each_group():

@@ -77,6 +77,7 @@ ARITHMETIC = [
     *(case(op, POSITIVE) for op in ("LOG", "SQRT", "RSQRT")),
     *(case(op, X, Y) for op in BINARY.split()),
     *(case(op, WHOLE, DIVISORS, gives=[I32]) for op in ("FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR")),
+    case("FLOOR_DIV", np.array([-(2**31), 2**31 - 1], I32), [3, -5], gives=[I32]),
     *(case(op, WHOLE, DIVISORS, gives=[BOOL]) for op in COMPARISONS.split()),
     *(case(op, X > 0, Y > 0, gives=[BOOL]) for op in ("LOGICAL_AND", "LOGICAL_OR")),
     case("LOGICAL_NOT", X > 0, gives=[BOOL]),
@@ -97,6 +98,7 @@ REDUCTIONS = [
       for op in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")),
     *(case(op, X > 0, [0], table=options("Reducer"), gives=[BOOL])
       for op in ("REDUCE_ALL", "REDUCE_ANY")),
+    case("SUM", np.array(2, F), [0], table=options("Reducer")),
     case("ARG_MAX", WHOLE, [1], table=options("ArgMax", output_type=2), gives=[I32]),
     case("ARG_MIN", X, [-1], table=options("ArgMin", output_type=4), gives=[np.int64]),
     case("CUMSUM", X, 1, table=options("Cumsum", exclusive=True, reverse=True)),
@@ -133,6 +135,7 @@ MOVES = [
     case("EMBEDDING_LOOKUP", np.array([2, 0], I32), Y),
     case("ONE_HOT", DIVISORS, 4, F(5), F(-1), table=options("OneHot", axis=-1)),
     case("RANGE", np.array(9, I32), 2, first=[1], gives=[I32]),
+    case("RANGE", np.array(0, F), F(0.3), F(0.1)),
     case("SHAPE", X, table=options("Shape", out_type=2), gives=[I32]),
     case("SPACE_TO_BATCH_ND", IMAGE, [2, 3], [[1, 0], [1, 2]]),
     case("BATCH_TO_SPACE_ND", random(12, 2, 3, 2), [2, 3], [[1, 0], [1, 2]]),
