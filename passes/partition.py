@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from xnnc.ir import dims, ops
@@ -34,15 +34,14 @@ def inline_composites(graph: Graph, keep: Callable[[Node], bool]) -> Graph:
     def expand(node: Node, private: Private) -> tuple[Tensor, ...] | None:
         if not is_composite(node) or keep(node):
             return None
-        body = node.attrs["body"]
-        values = dict(zip(body.inputs, node.inputs, strict=True))
-        for inner in body.nodes:
+
+        def build(inner: Node, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
             with origin(node.sources):
-                outputs = ops.rebuild(inner, [values.get(t, t) for t in inner.inputs])
+                outputs = ops.rebuild(inner, operands)
             made = outputs[0].producer
-            nested = expand(made, private) if made and is_composite(inner) else None
-            values.update(zip(inner.outputs, nested or outputs, strict=True))
-        return tuple(values.get(tensor, tensor) for tensor in body.outputs)
+            return (expand(made, private) if made and is_composite(inner) else None) or outputs
+
+        return ops.inline(node.attrs["body"], node.inputs, build)
 
     return rewrite(graph, expand)
 

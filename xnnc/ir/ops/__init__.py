@@ -53,7 +53,7 @@ from xnnc.ir.ops.movement import (
     with_dim,
     with_rank,
 )
-from xnnc.ir.ops.nn import attention, conv, conv_transpose, count_macs, crop_or_pad, matmul, pool
+from xnnc.ir.ops.nn import attention, conv, count_macs, crop_or_pad, matmul, pool
 from xnnc.ir.ops.quantized import (
     dequantize,
     dequantize_weights,
@@ -70,6 +70,7 @@ from xnnc.ir.ops.reduction import (
     reduce,
     softmax,
 )
+from xnnc.ir.ops.transposed import conv_transpose
 
 __all__ = [
     "COMBINERS", "ELEMENTWISE", "POINTWISE", "PRIMITIVES", "apply", "arg_reduce", "attention",
@@ -121,12 +122,16 @@ def rebuild(node: Node, inputs: Sequence[Tensor], **changes: Any) -> tuple[Tenso
     return emit_many(node.op, inputs, [tensor.type for tensor in node.outputs], attrs)
 
 
-def inline(body: Graph, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    """Add the nodes of a composite's body on these inputs."""
+def inline(
+    body: Graph,
+    inputs: Sequence[Tensor],
+    build: Callable[[Node, Sequence[Tensor]], Sequence[Tensor]] = rebuild,
+) -> tuple[Tensor, ...]:
+    """Add the nodes of a composite's body on these inputs, each by `build`."""
     values = dict(zip(body.inputs, inputs, strict=True))
     for node in body.nodes:
         with origin(node.sources):
-            outputs = rebuild(node, [values.get(tensor, tensor) for tensor in node.inputs])
+            outputs = build(node, [values.get(tensor, tensor) for tensor in node.inputs])
         values.update(zip(node.outputs, outputs, strict=True))
     return tuple(values.get(tensor, tensor) for tensor in body.outputs)
 
@@ -134,14 +139,10 @@ def inline(body: Graph, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
 def lookup_table(node: Node) -> Array:
     """Return the 256 results of a `quantized` node whose core is "table", by the input's byte."""
 
-    def evaluate(inner: Node, operands: Sequence[Tensor]) -> Tensor:
-        if "body" not in inner.attrs:
-            return rebuild(inner, operands)[0]
-        body = inner.attrs["body"]
-        values = dict(zip(body.inputs, operands, strict=True))
-        for step in body.nodes:
-            values[step.output] = evaluate(step, [values.get(t, t) for t in step.inputs])
-        return values[body.outputs[0]]
+    def evaluate(inner: Node, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        if "body" in inner.attrs:
+            return inline(inner.attrs["body"], operands, evaluate)
+        return rebuild(inner, operands)
 
     every_value = np.arange(256, dtype=np.uint8).view(node.inputs[0].dtype)
-    return evaluate(node, [constant(every_value)]).array.ravel()
+    return evaluate(node, [constant(every_value)])[0].array.ravel()

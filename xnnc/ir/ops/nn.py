@@ -7,7 +7,7 @@ from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import FLOATS, NUMBERS, working_type
-from xnnc.ir.graph import Node, Tensor, constant, emit
+from xnnc.ir.graph import Node, Tensor, emit
 from xnnc.ir.ops.control import check, composite, require_dtype, same_dim
 from xnnc.ir.ops.elementwise import apply, where
 from xnnc.ir.ops.movement import (
@@ -18,7 +18,6 @@ from xnnc.ir.ops.movement import (
     pad,
     reshape,
     stretch,
-    transpose,
     view,
     with_rank,
 )
@@ -84,7 +83,7 @@ def attention(
     return composite(name, [query, key, value, *masks], definition, scale=scale)[0]
 
 
-def _window_attrs(
+def window_attrs(
     x: Tensor, window: Shape, strides: Sequence[int], dilations: Sequence[int], pads: Pads
 ) -> dict[str, Any]:
     if not len(window) == len(strides) == len(dilations) == len(pads) == x.rank - 2 > 0:
@@ -112,7 +111,7 @@ def _window_counts(
     return tuple(counts)
 
 
-def _with_channels(x: Tensor, weights: Tensor, bias: Tensor | None, groups: int) -> list[Tensor]:
+def conv_operands(x: Tensor, weights: Tensor, bias: Tensor | None, groups: int) -> list[Tensor]:
     """Check a convolution's operands against each other, and return them."""
     if weights.rank != x.rank or not dims.is_static(*weights.shape):
         raise Unsupported(f"weights {weights} need a fixed shape, of the rank of the input {x}")
@@ -136,8 +135,8 @@ def conv(
     groups: int,
 ) -> Tensor:
     """Convolve [N, *spatial, C] with `weights` [O, *window, C / groups]."""
-    operands = _with_channels(x, weights, bias, groups)
-    attrs = _window_attrs(x, weights.shape[1:-1], strides, dilations, pads)
+    operands = conv_operands(x, weights, bias, groups)
+    attrs = window_attrs(x, weights.shape[1:-1], strides, dilations, pads)
     shape = (x.shape[0], *_window_counts(x, weights.shape[1:-1], **attrs), weights.shape[0])
     return emit("conv", operands, (shape, x.dtype), groups=groups, **attrs)
 
@@ -154,7 +153,7 @@ def pool(
     """Take the max, sum or mean of each window of [N, *spatial, C]. Padding does not count."""
     require_dtype(f"{kind} pooling", FLOATS if kind == "mean" else NUMBERS, x)
     window = tuple(map(int, window))
-    attrs = _window_attrs(x, window, strides, dilations, pads)
+    attrs = window_attrs(x, window, strides, dilations, pads)
     shape = (x.shape[0], *_window_counts(x, window, **attrs), x.shape[-1])
     return emit("pool", [x], (shape, x.dtype), kind=kind, window=window, **attrs)
 
@@ -168,74 +167,6 @@ def crop_or_pad(x: Tensor, value: Tensor, pads: Pads) -> Tensor:
               values=(length,))  # fmt: skip
         x = narrow(x, axis, dims.maximum(-before, 0), length)
     return x
-
-
-def conv_transpose(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Pads,
-    groups: int,
-) -> Tensor:
-    """Spread each pixel of [N, *spatial, C] through `weights` [O, *window, C / groups].
-
-    `pads` are cut from the full result; negative ones extend it.
-    """
-    operands = _with_channels(x, weights, bias, groups)
-    attrs = _window_attrs(x, weights.shape[1:-1], strides, dilations, pads)
-
-    def definition(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-        result = _phase_convolution(x, weights, groups, **attrs)
-        return result if bias is None else result + bias
-
-    return composite("conv_transpose", operands, definition, groups=groups, **attrs)[0]
-
-
-def _phase_convolution(
-    x: Tensor, weights: Tensor, groups: int, strides: Shape, dilations: Shape, pads: Pads
-) -> Tensor:
-    """Transpose a convolution without multiplying zeros.
-
-    The outputs at each offset within a stride (a phase) are a plain convolution of the input.
-    All phases are computed as the channels of one convolution, then interleaved.
-    """
-    zero, spatial = constant(0, x.dtype), len(strides)
-    taps, conv_pads, crops = [], [], []
-    for axis, (stride, dilation) in enumerate(zip(strides, dilations, strict=True), 1):
-        size, (before, after) = weights.shape[axis], pads[axis - 1]
-        head, tail = weights.shape[:axis], weights.shape[axis + 1 :]
-        untouched: list[tuple[Dim, Dim]] = [(0, 0)] * 4
-        span = (size - 1) * dilation + 1
-        count = dims.ceildiv(span, stride)
-        flat = view(weights, (dims.product(head), size, 1, dims.product(tail)))
-        flat = pad(flat, zero, pads=[*untouched[:2], (0, dilation - 1), (0, 0)])
-        flat = view(flat, (flat.shape[0], size * dilation, flat.shape[3]))
-        flat = crop_or_pad(flat, zero, [(0, 0), (0, count * stride - size * dilation), (0, 0)])
-        flat = narrow(
-            view(flat, (flat.shape[0], count, stride, flat.shape[2])), 1, count - 1, count, -1
-        )
-        weights = view(flat, (*head, count * stride, *tail))
-        taps.append(count)
-        conv_pads.append((count - 1, count - 1))
-        crops.append((-before, span - count * stride - after))
-    per_group, depth = weights.shape[0] // groups, weights.shape[-1]
-    split = [dim for pair in zip(taps, strides, strict=True) for dim in pair]
-    phase_axes, tap_axes = range(3, 2 + 2 * spatial, 2), range(2, 2 + 2 * spatial, 2)
-    weights = view(weights, (groups, per_group, *split, depth))
-    weights = transpose(weights, (0, *phase_axes, 1, *tap_axes, 2 + 2 * spatial))
-    ones = (1,) * spatial
-    phases = conv(x, reshape(weights, (-1, *taps, depth)), strides=ones, dilations=ones,
-                  pads=conv_pads, groups=groups)  # fmt: skip
-    batch, *counts, _ = phases.shape
-    phases = view(phases, (batch, *counts, groups, *strides, per_group))
-    interleaved = [axis for i in range(1, 1 + spatial) for axis in (i, i + spatial + 1)]
-    phases = transpose(phases, (0, *interleaved, spatial + 1, phases.rank - 1))
-    lengths = [count * stride for count, stride in zip(counts, strides, strict=True)]
-    whole = view(phases, (batch, *lengths, groups * per_group))
-    return crop_or_pad(whole, zero, [(0, 0), *crops, (0, 0)])
 
 
 def count_macs(node: Node) -> Dim:
