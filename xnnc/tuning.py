@@ -1,12 +1,12 @@
 """`tune`: chooses between XNNPACK and a generated kernel by timing both on this machine."""
 
+import bisect
 import hashlib
 import importlib.metadata
 import json
 import re
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import filelock
@@ -19,10 +19,13 @@ from xnnc.ir import dims, ops
 from xnnc.ir.graph import Graph, Model, Node, Tensor, trace
 from xnnc.loader import load
 from xnnc.toolchain.cache import cache_folder
+from xnnc.toolchain.scratch import scratch_folder
 
 RECORD_FORMAT = 1
 _FEWEST_MACS = 100_000  # Under this, a node takes too little time to matter or to measure.
-_SECONDS_PER_TRIAL = 0.1
+_SECONDS_PER_TRIAL = 0.04
+_AGREEING_TRIALS, _MOST_TRIALS = 3, 12
+_AGREEMENT = 1.05
 # XNNPACK must win by this much: the timings cannot see the fusions that a region breaks.
 _MARGIN = 1.1
 
@@ -37,6 +40,11 @@ def fastest_run(library: Path, threads: int | None, seconds: float) -> float:
             model.run(feeds)
             times.append(int(nanoseconds.sum()))
     return min(times) / 1e9
+
+
+def _repeats(times: Sequence[float]) -> bool:
+    """Say whether the first of these sorted times has been seen often enough to be believed."""
+    return sum(each <= times[0] * _AGREEMENT for each in times) >= _AGREEING_TRIALS
 
 
 def _signature(node: Node) -> str:
@@ -91,20 +99,28 @@ class Tuner:
             raise Error(f"the tuning record {self.path} is damaged; delete it") from error
         raise Error(f"the tuning record {self.path} has an unknown format; delete it")
 
-    def _keep(self, signature: str, seconds: dict[str, float]) -> None:
+    def _keep(self, signature: str) -> None:
         with filelock.FileLock(self.path.with_suffix(".lock")):
-            self._seconds = self._read() | {signature: seconds}
+            seconds = self._read() | {signature: self._seconds[signature]}
             draft = self.path.with_suffix(".draft")
-            draft.write_text(
-                json.dumps({"format": RECORD_FORMAT, "seconds": self._seconds}, indent=1)
-            )
+            draft.write_text(json.dumps({"format": RECORD_FORMAT, "seconds": seconds}, indent=1))
             draft.replace(self.path)
 
-    def _measure(self, node: Node, backend: str) -> float:
-        with tempfile.TemporaryDirectory(prefix="xnnc-") as folder:
-            library = Path(folder, "node.so")
-            self._build(_alone(node), backend, library)
-            return fastest_run(library, None, _SECONDS_PER_TRIAL)
+    def _measure(self, node: Node, signature: str) -> None:
+        """Time the backends by turns, so that both meet the same load, until their times repeat."""
+        times: dict[str, list[float]] = {"tvm": [], "xnnpack": []}
+        with scratch_folder() as folder:
+            for backend in times:
+                self._build(_alone(node), backend, folder / f"{backend}.so")
+            for _ in range(_MOST_TRIALS):
+                for backend, trials in times.items():
+                    library = folder / f"{backend}.so"
+                    bisect.insort(trials, fastest_run(library, None, _SECONDS_PER_TRIAL))
+                if is_steady := all(map(_repeats, times.values())):
+                    break
+        self._seconds[signature] = {backend: trials[0] for backend, trials in times.items()}
+        if is_steady:  # Otherwise the machine is busy, and the next compile measures again.
+            self._keep(signature)
 
     def advantage(self, node: Node, machine: Machine) -> str | None:
         """Do as `cpu_target.advantage`, which still decides for light nodes and dynamic shapes."""
@@ -112,7 +128,7 @@ class Tuner:
         if not dims.is_static(macs, *(t.size for t in node.inputs)) or macs < _FEWEST_MACS:
             return cpu_target.advantage(node, machine)
         if (signature := _signature(node)) not in self._seconds:
-            self._keep(signature, {name: self._measure(node, name) for name in ("tvm", "xnnpack")})
+            self._measure(node, signature)
         generated, library = (self._seconds[signature][name] for name in ("tvm", "xnnpack"))
         # The side that the cost model expects the neighbours on keeps a near tie.
         margin = _MARGIN if cpu_target.advantage(node, machine) else 1 / _MARGIN

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -12,6 +13,7 @@ from xnnc.core.machine import MACHINES, find_machine
 def records(tmp_path, monkeypatch):
     """Keeps tuning records apart from the user's, whose XNNPACK build is still used."""
     monkeypatch.setattr(tuning, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(tuning, "_AGREEMENT", 1e9)  # However busy this machine is.
     return tmp_path
 
 
@@ -54,3 +56,16 @@ def test_another_machine_cannot_be_tuned_for(records):
     other = next(name for name, machine in MACHINES.items() if machine != find_machine("host"))
     with pytest.raises(xnnc.Error, match="measures on this machine"):
         check(*product(), tune=True, target=other)
+
+
+@pytest.mark.parametrize(
+    ("slowdowns", "is_kept"), [([9, 9, 5, 1, 1, 7, 1], True), (range(1, 99), False)]
+)
+def test_only_times_that_repeat_are_kept(records, monkeypatch, slowdowns, is_kept):
+    load = dict(zip(("tvm", "xnnpack"), itertools.tee(slowdowns), strict=True))
+    quiet = {"tvm": 2.0, "xnnpack": 1.0}
+    monkeypatch.setattr(tuning, "_AGREEMENT", 1.05)
+    monkeypatch.setattr(tuning, "fastest_run", lambda so, *_: quiet[so.stem] * next(load[so.stem]))
+    check(*product(), tune=True, runs_on="xnnpack")
+    kept = [json.loads(path.read_text())["seconds"] for path in records.glob("tuning-*.json")]
+    assert [times for record in kept for times in record.values()] == [quiet] * is_kept
