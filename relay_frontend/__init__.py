@@ -4,5 +4,14 @@ from xnnc.relay_frontend.formats import Source, format_of, import_model
 from xnnc.relay_frontend.importer import import_onnx
 from xnnc.relay_frontend.model_file import read_model
 from xnnc.relay_frontend.sources import describe_nodes
+from xnnc.relay_frontend.tensors import read_whole_model
 
-__all__ = ["Source", "describe_nodes", "format_of", "import_model", "import_onnx", "read_model"]
+__all__ = [
+    "Source",
+    "describe_nodes",
+    "format_of",
+    "import_model",
+    "import_onnx",
+    "read_model",
+    "read_whole_model",
+]

@@ -5,6 +5,7 @@ the opset's defaults filled in. One that has the keyword `outputs` is told how m
 An argument that moved from attribute to input between opsets is one parameter that takes either.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,6 +14,7 @@ from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT64, INTEGERS, working_type
 from xnnc.ir.graph import Array, Tensor, constant
+from xnnc.ir.limits import MAX_LIST
 
 # A list is an ONNX sequence. None is an omitted input or an empty optional.
 Value: TypeAlias = Tensor | list[Tensor] | None
@@ -24,7 +26,6 @@ Converter: TypeAlias = Callable[..., Any]
 Table: TypeAlias = dict[str, Converter | dict[int, Converter]]
 
 _T = TypeVar("_T")
-_MAX_LIST = 2**16
 
 
 class NotConstant(Unsupported):
@@ -45,11 +46,14 @@ def known(value: Tensor, what: str) -> Array:
 
 
 def known_ints(value: Ints, what: str) -> list[int]:
-    return list(map(int, known(value, what).flat if isinstance(value, Tensor) else value))
+    numbers = known(value, what).ravel().tolist() if isinstance(value, Tensor) else value
+    if not all(map(math.isfinite, numbers)):
+        raise Unsupported(f"{what} must be finite")
+    return list(map(int, numbers))
 
 
 def known_int(value: Tensor | int, what: str) -> int:
-    return int(known(scalar(value), what)) if isinstance(value, Tensor) else value
+    return known_ints(scalar(value), what)[0] if isinstance(value, Tensor) else value
 
 
 def scalar(x: Tensor) -> Tensor:
@@ -73,11 +77,11 @@ def dims_of(value: Ints, low: int = 0, high: int = dims.LONGEST_AXIS) -> list[Di
 
 def elements(x: Tensor) -> list[Tensor]:
     """Split a short vector into scalars. What is known of a partly known one stays known."""
-    if x.data is not None and x.data.size <= _MAX_LIST:
+    if x.data is not None and x.data.size <= MAX_LIST:
         return [constant(item, x.dtype) for item in x.data.flat]
     if x.producer and x.producer.op == "concat" and x.rank == 1:
         return [item for part in x.producer.inputs for item in elements(part)]
-    if x.size > _MAX_LIST:
+    if x.size > MAX_LIST:
         raise Unsupported(f"{x} is too long to be a list of sizes")
     flat = ops.reshape(x, [-1])
     return [scalar(ops.narrow(flat, 0, index, 1)) for index in range(x.size)]

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import onnx
 
-from xnnc.core.errors import Error
+from xnnc.core.errors import Error, printable
 from xnnc.core.options import Options
 from xnnc.ir.graph import Model
+from xnnc.ir.limits import limiting_constants
 from xnnc.relay_frontend.importer import import_onnx
 
 if TYPE_CHECKING:
@@ -30,16 +31,17 @@ _EXPORT = "torch.export.export(model.eval(), example_inputs)"
 
 def import_model(model: Source, options: Options) -> Model:
     """Return the graph of a model, or raise an `Error` that lists everything in the way."""
-    match format_of(model), model:
-        case "tflite", str() | os.PathLike() as path:
-            from xnnc.relay_frontend.tflite import import_tflite
+    with limiting_constants():
+        match format_of(model), model:
+            case "tflite", str() | os.PathLike() as path:
+                from xnnc.relay_frontend.tflite import import_tflite
 
-            return import_tflite(Path(path), options)
-        case "torch", _:
-            from xnnc.relay_frontend.pytorch import import_torch
+                return import_tflite(Path(path), options)
+            case "torch", _:
+                from xnnc.relay_frontend.pytorch import import_torch
 
-            return import_torch(model, options)
-    return import_onnx(model, options)
+                return import_torch(model, options)
+        return import_onnx(model, options)
 
 
 def format_of(model: Source) -> Format:
@@ -76,9 +78,8 @@ def _of_file(path: Path) -> Format:
         return "tflite"
     if "data.pkl" in members or (start.startswith(b"\x80") and _OLD_CHECKPOINT in start):
         raise Error(
-            f"{path}: it is a pickled PyTorch checkpoint, which could run any code if it were "
-            "loaded. Export the model, and compile model.pt2:\n"
-            f'  torch.export.save({_EXPORT}, "model.pt2")'
+            f"{printable(str(path))}: it is a pickled PyTorch checkpoint, which could run any code "
+            f'if it were loaded; export it with torch.export.save({_EXPORT}, "model.pt2")'
         )
     is_archive = "archive_format" in members or (start.startswith(b"PK") and path.suffix == ".pt2")
     return "torch" if is_archive else "onnx"

@@ -12,9 +12,11 @@ from xnnc.core.errors import Error, NeedsConstant, Unsupported
 from xnnc.core.options import Options
 from xnnc.ir.graph import Graph, Model, Tensor, constant, tracing
 from xnnc.relay_frontend.arguments import NotConstant, Value
+from xnnc.relay_frontend.graphs import check_expansion
 from xnnc.relay_frontend.inputs import declare_inputs
 from xnnc.relay_frontend.minimums import Minimum, find_minimums, with_minimums
 from xnnc.relay_frontend.model_file import domain_of, opsets_of, read_model, text_of
+from xnnc.relay_frontend.refusals import listing, naming
 from xnnc.relay_frontend.scope import Failure, Failures, Scope
 from xnnc.relay_frontend.sources import describe
 from xnnc.relay_frontend.tensors import TensorReader
@@ -24,24 +26,20 @@ def import_onnx(model: str | os.PathLike[str] | onnx.ModelProto, options: Option
     """Return the graph of a model, or raise an `Error` that lists everything in the way."""
     if isinstance(model, onnx.ModelProto):
         return _import(model, None, options)
-    if not isinstance(model, str | os.PathLike):
-        raise Error(f"the model must be a path or a ModelProto, not {type(model).__name__}")
-    path, proto = Path(model), read_model(model)
-    try:
-        return _import(proto, path.parent, options)
-    except Error as error:
-        error.args = (f"{path}: {error}",)
-        raise
+    proto = read_model(model)
+    with naming(model):
+        return _import(proto, Path(model), options)
 
 
-def _import(model: onnx.ModelProto, folder: Path | None, options: Options) -> Model:
-    graph, reader = model.graph, TensorReader(folder)
+def _import(model: onnx.ModelProto, path: Path | None, options: Options) -> Model:
+    graph, reader = model.graph, TensorReader(path)
     if not graph.output:
         raise Error("the model has no outputs")
     opsets = opsets_of(model.opset_import)
+    functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
+    check_expansion(graph.node, functions)
     weights = reader.initializers(graph)
     inputs = declare_inputs([v for v in graph.input if v.name not in weights], options.input_shapes)
-    functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
     constants = {name: constant(array) for name, array in weights.items()}
     names = list(dict.fromkeys(value.name for value in graph.output))
 
@@ -82,8 +80,7 @@ def _refusal(failures: list[Failure], inputs: Mapping[str, Tensor]) -> Unsupport
         needed.append(names)
         source = f", but comes from the input {', '.join(map(repr, names))}" if names else ""
         lines.append(f"{failure}{source}")
-    heading = [f"{len(lines)} nodes cannot be compiled:"] if len(lines) > 1 else []
-    message = "\n  ".join(heading + lines)
+    message = listing(lines)
     if all(needed):
         return NeedsConstant(message, tuple(dict.fromkeys(n for names in needed for n in names)))
     return Unsupported(message)

@@ -1,8 +1,7 @@
 """Opens an ONNX file, and says what is wrong with one that cannot be used."""
 
-import graphlib
 import os
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from xnnc.core.errors import Error
+from xnnc.relay_frontend.refusals import naming
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
@@ -22,6 +22,7 @@ _SIGNATURES = (
     (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export it to ONNX"),
     (0, b"\x7fELF", "a compiled library"),
     (0, b"\x89HDF", "an HDF5 file; export it to ONNX"),
+    (0, (b"<!DOCTYPE", b"<!doctype"), "a web page; download the file that it links to"),
     (0, b"GGUF", "a GGUF file"),
     (0, b"\x1f\x8b", "a gzip archive; unpack it"),
     (4, b"TFL3", "a TensorFlow Lite model"),
@@ -34,26 +35,30 @@ def identify(data: bytes) -> str | None:
     return next((what for at, start, what in _SIGNATURES if data.startswith(start, at)), None)
 
 
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read the file: {getattr(error, 'strerror', error)}") from None
+
+
 def read_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     """Parse a file, leaving external weights where they are."""
-    try:
-        data = Path(path).read_bytes()
-    except (OSError, ValueError) as error:
-        raise Error(f"{path}: cannot read the file: {getattr(error, 'strerror', error)}") from None
-    if not data:
-        raise Error(f"{path}: the file is empty")
-    with suppress(DecodeError):
-        model = onnx.load_model_from_string(data)
-        if model.HasField("graph"):
-            return model
-    if what := identify(data):
-        raise Error(f"{path}: not an ONNX model: it is {what}")
-    raise Error(f"{path}: not an ONNX model, or a truncated or damaged one")
+    with naming(path):
+        if not (data := read_bytes(path)):
+            raise Error("the file is empty")
+        with suppress(DecodeError):
+            model = onnx.load_model_from_string(data)
+            if model.HasField("graph"):
+                return model
+        if what := identify(data):
+            raise Error(f"not a model that xnnc reads: it is {what}")
+        raise Error("not an ONNX, TensorFlow Lite or PyTorch model, or a truncated or damaged one")
 
 
 def domain_of(name: str) -> str:
     """Return the one spelling of a domain."""
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else text_of(name)
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -75,42 +80,3 @@ def name_of(node: onnx.NodeProto) -> str:
 def text_of(name: str | bytes) -> str:
     """Return a string field, which protobuf gives as bytes if it is not valid UTF-8."""
     return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
-
-
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def names_read(node: onnx.NodeProto) -> Iterator[str]:
-    """Yield a node's inputs, and the outer values that its subgraphs read."""
-    yield from filter(None, node.input)
-    for graph in subgraphs(node):
-        own = {value.name for value in graph.input} | {value.name for value in graph.initializer}
-        own.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in names_read(inner)]
-        yield from (name for name in read + [v.name for v in graph.output] if name not in own)
-
-
-def running_order(nodes: Iterable[onnx.NodeProto], given: Container[str]) -> Sequence[int]:
-    """Return the nodes' positions with each after its inputs. Refuse cycles and redefinitions.
-
-    ONNX asks for sorted nodes, but ONNX Runtime's float16 converter appends its casts.
-    """
-    nodes = list(nodes)
-    producers: dict[str, int] = {}
-    for index, node in enumerate(nodes):
-        for name in filter(None, node.output):
-            if name in producers or name in given:
-                raise Error(f"the value {name!r} is defined twice")
-            producers[name] = index
-    needs = {
-        index: [producers[name] for name in names_read(node) if name in producers]
-        for index, node in enumerate(nodes)
-    }
-    if all(producer < index for index, earlier in needs.items() for producer in earlier):
-        return range(len(nodes))
-    try:
-        return list(graphlib.TopologicalSorter(needs).static_order())
-    except graphlib.CycleError as error:
-        cycle = " -> ".join(repr(name_of(nodes[index])) for index in error.args[1][:10])
-        raise Error(f"the graph has a cycle: {cycle}") from None

@@ -31,15 +31,15 @@ class Operator:
         return self.schema.attributes if self.schema else {}
 
     @cached_property
-    def _inputs(self) -> list[tuple[str, bool, bool]]:
-        """Each input's name, whether it is required, and whether it may be a sequence."""
+    def _inputs(self) -> list[tuple[str, bool, set[bool]]]:
+        """Each input's name, whether it is required, and which of its types are sequences."""
         formals = self.schema.inputs if self.schema else []
         return [
             (
                 formal.name,
                 formal.option != _Option.Optional
                 and not any(name.startswith("optional") for name in formal.types),
-                any("seq" in name for name in formal.types),
+                {"seq" in name for name in formal.types},
             )
             for formal in formals
         ]
@@ -72,11 +72,12 @@ class Operator:
 
     def check_inputs(self, inputs: Sequence[Value]) -> None:
         for position, value in enumerate(inputs if self._inputs else ()):
-            name, required, takes_sequence = self._inputs[min(position, len(self._inputs) - 1)]
+            name, required, kinds = self._inputs[min(position, len(self._inputs) - 1)]
             if value is None and required:
                 raise Unsupported(f"needs the input {name!r}")
-            if isinstance(value, list) and not takes_sequence:
-                raise Unsupported(f"the input {name!r} cannot be a sequence")
+            if value is not None and isinstance(value, list) not in kinds:
+                kind = "sequence" if isinstance(value, list) else "tensor"
+                raise Unsupported(f"the input {name!r} cannot be a {kind}")
 
     def convert(
         self, node: onnx.NodeProto, inputs: Sequence[Value], attributes: dict[str, Any]

@@ -14,17 +14,19 @@ from onnx import AttributeProto
 
 from xnnc.core.errors import Error, Unsupported
 from xnnc.ir.graph import Tensor, constant, origin
+from xnnc.ir.limits import OverLimit
 from xnnc.relay_frontend.arguments import Value
-from xnnc.relay_frontend.model_file import domain_of, name_of, running_order, subgraphs
+from xnnc.relay_frontend.graphs import (
+    FunctionKey,
+    check_size,
+    function_key,
+    inner_nodes,
+    running_order,
+)
+from xnnc.relay_frontend.model_file import domain_of, name_of, text_of
 from xnnc.relay_frontend.operators import find_operator
+from xnnc.relay_frontend.refusals import cause_of
 from xnnc.relay_frontend.tensors import TensorReader
-
-MAX_NESTING = 32
-MAX_NODES = 500_000  # With every function expanded.
-
-
-class _OverLimit(Unsupported):
-    """Ends the import at once: going on to list other failures could take for ever."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,8 @@ class Failure:
     error: Exception
 
     def __str__(self) -> str:
-        where = " > ".join(f"{name_of(node)!r} ({node.op_type})" for node in self.path)
-        if isinstance(self.error, Error):
-            return f"node {where}: {self.error}"
-        return f"node {where}: invalid inputs or attributes: {self.error}"
+        where = " > ".join(f"{name_of(node)!r} ({text_of(node.op_type)})" for node in self.path)
+        return f"node {where}: {cause_of(self.error)}"
 
 
 class Failures(Exception):
@@ -54,7 +54,7 @@ class Scope:
     """What a node can refer to."""
 
     reader: TensorReader
-    functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
     opsets: Mapping[str, int]
     values: ChainMap[str, Any]  # A `Value`, or `Failures` for the output of a failed node.
     # Inside a function, the caller's attributes, each with the scope that it was written in.
@@ -64,17 +64,15 @@ class Scope:
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[Value]:
         """Convert `nodes`, and return the values called `outputs`."""
-        if self.depth > MAX_NESTING:
-            raise _OverLimit(f"functions and subgraphs nest over {MAX_NESTING} deep, or recurse")
         failures = []
         for index in running_order(nodes, self.values.maps[0]):
             node = nodes[index]
-            if next(self.converted) >= MAX_NODES:
-                raise _OverLimit(f"the model expands to over {MAX_NODES} nodes")
+            # Loop bodies are converted more than once, which `check_expansion` cannot count.
+            check_size(next(self.converted) + 1, self.depth)
             try:
                 with nullcontext() if self.depth else origin([index]):
                     self._convert(node)
-            except _OverLimit:
+            except (OverLimit, MemoryError):
                 raise
             except Exception as error:  # A malformed node can make a converter raise anything.
                 failures += _blame(node, error)
@@ -95,7 +93,7 @@ class Scope:
 
     def _convert(self, node: onnx.NodeProto) -> None:
         attributes = self._attributes_of(node)
-        function = self.functions.get((domain_of(node.domain), node.op_type, node.overload))
+        function = self.functions.get(function_key(node))
         results: Sequence[Value]
         if function is not None:
             results = self._call(function, self._inputs_of(node, function.node), attributes)
@@ -127,9 +125,9 @@ class Scope:
         failures = []
         for node in nodes:
             try:
-                if (domain_of(node.domain), node.op_type, node.overload) not in self.functions:
-                    find_operator(domain_of(node.domain), node.op_type, self.opsets)
-                raise Failures(self._unknown_operators(_inner_nodes(node)))
+                if function_key(node) not in self.functions:
+                    find_operator(domain_of(node.domain), text_of(node.op_type), self.opsets)
+                raise Failures(self._unknown_operators(inner_nodes(node)))
             except (Error, Failures) as error:
                 failures += _blame(node, error)
         return failures
@@ -137,10 +135,10 @@ class Scope:
     def _apply(
         self, node: onnx.NodeProto, given: dict[str, tuple[AttributeProto, Scope]]
     ) -> Sequence[Value]:
-        operator = find_operator(domain_of(node.domain), node.op_type, self.opsets)
+        operator = find_operator(domain_of(node.domain), text_of(node.op_type), self.opsets)
         operator.check(node, {name: attribute for name, (attribute, _) in given.items()})
         attributes = {name: (default, self) for name, default in operator.defaults.items()} | given
-        inputs = self._inputs_of(node, _inner_nodes(node))
+        inputs = self._inputs_of(node, inner_nodes(node))
         operator.check_inputs(inputs)
         if operator.converter is None:
             protos = {name: attribute for name, (attribute, _) in attributes.items()}
@@ -176,9 +174,9 @@ class Scope:
         value = onnx.helper.get_attribute_value(attribute)
         match attribute.type:
             case AttributeProto.STRING:
-                return value.decode()
+                return text_of(value)
             case AttributeProto.STRINGS:
-                return [item.decode() for item in value]
+                return list(map(text_of, value))
             case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
                 return constant(self.reader.read(value))
             case AttributeProto.GRAPH:
@@ -201,10 +199,6 @@ class _Subgraph:
         values = self._outer.values.new_child(own)
         inside = replace(self._outer, values=values, depth=self._outer.depth + 1)
         return inside.run(self._graph.node, [value.name for value in self._graph.output])
-
-
-def _inner_nodes(node: onnx.NodeProto) -> Iterable[onnx.NodeProto]:
-    return (inner for graph in subgraphs(node) for inner in graph.node)
 
 
 def _blame(node: onnx.NodeProto, error: Exception) -> list[Failure]:

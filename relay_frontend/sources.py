@@ -2,19 +2,19 @@
 
 import hashlib
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import onnx
 
 from xnnc.ir.graph import Array, SourceNode
-from xnnc.relay_frontend.model_file import name_of, names_read, text_of
+from xnnc.relay_frontend.graphs import names_read
+from xnnc.relay_frontend.model_file import name_of, text_of
 from xnnc.relay_frontend.tensors import TensorReader
 
 
-def describe_nodes(model: onnx.ModelProto, folder: Path | None = None) -> list[SourceNode]:
-    """Describe each top-level node. `folder` holds any external weights that are not loaded."""
-    reader = TensorReader(folder)
+def describe_nodes(model: onnx.ModelProto) -> list[SourceNode]:
+    """Describe each top-level node. Any external weights must have been loaded."""
+    reader = TensorReader(None)
     return describe(model.graph, reader.initializers(model.graph), reader)
 
 

@@ -1,19 +1,19 @@
 """ONNX's element types and stored tensors, as numpy's."""
 
 import math
-import mmap
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from xnnc.core.errors import Error, Unsupported
 from xnnc.ir.dtypes import ARITHMETIC
 from xnnc.ir.graph import Array, DType
-from xnnc.relay_frontend.model_file import LFS_START, identify
-
-_MAX_SPARSE_ELEMENTS = 2**30
+from xnnc.ir.limits import count_computed, count_stored
+from xnnc.relay_frontend.model_file import read_model
+from xnnc.relay_frontend.refusals import naming
+from xnnc.relay_frontend.weight_files import WeightFiles
 
 
 def dtype_of(code: int) -> DType:
@@ -28,18 +28,28 @@ def dtype_of(code: int) -> DType:
 class TensorReader:
     """Decodes one model's tensors. Those in external files are views of a memory map."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
-        self._files: dict[str, memoryview] = {}
+    def __init__(self, model_path: Path | None) -> None:
+        self._files = WeightFiles(model_path)
+        # By `id`: a function's constants are read once for each call. The proto keeps its id taken.
+        self._arrays: dict[int, tuple[object, Array]] = {}
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
+        if id(tensor) not in self._arrays:
+            self._arrays[id(tensor)] = tensor, self._decode(tensor)
+        return self._arrays[id(tensor)][1]
+
+    def _decode(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
         try:
             if any(dim < 0 for dim in tensor.dims):
                 raise ValueError(f"its shape is {list(tensor.dims)}")
-            return self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor)
+            if not isinstance(tensor, TensorProto):
+                return self._sparse(tensor)
+            array = self._dense(tensor)
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             raise Error(f"the tensor {name!r} is damaged: {error}") from None
+        count_stored(array.nbytes)
+        return array
 
     def initializers(self, graph: onnx.GraphProto) -> dict[str, Array]:
         dense = {tensor.name: self.read(tensor) for tensor in graph.initializer}
@@ -53,7 +63,7 @@ class TensorReader:
             return numpy_helper.to_array(tensor)
         fields = {entry.key: entry.value for entry in tensor.external_data}
         location, offset = fields.get("location", ""), int(fields.get("offset", 0))
-        file = self._map(location)
+        file = self._files.open(location)
         whole = dtype in ARITHMETIC
         expected = math.prod(tensor.dims) * dtype.itemsize if whole else len(file) - offset
         length = int(fields.get("length", expected))
@@ -66,31 +76,19 @@ class TensorReader:
         return numpy_helper.to_array(packed)
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
-        if math.prod(tensor.dims) > _MAX_SPARSE_ELEMENTS:
-            raise Unsupported(f"the sparse tensor {tensor.values.name!r} has over 2^30 elements")
         values, indices = self.read(tensor.values), self.read(tensor.indices)
+        count_computed(math.prod(tensor.dims) * values.itemsize)
         dense = np.zeros(tensor.dims, values.dtype)
         flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
         dense.reshape(-1)[flat] = values
         return dense
 
-    def _map(self, location: str) -> memoryview:
-        if location in self._files:
-            return self._files[location]
-        if self._folder is None:
-            raise Error(f"the weights are in the file {location!r}; pass the model's path instead")
-        try:
-            path = (self._folder / location).resolve()
-            if not path.is_relative_to(self._folder.resolve()):
-                raise Error(f"the weight file {location!r} is outside the model's folder")
-            if not path.is_file():
-                raise Error(f"the weight file {location!r} is missing")
-            with path.open("rb") as file:
-                start = file.read(32)
-                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if start else b""
-        except (OSError, RuntimeError) as error:
-            raise Error(f"cannot read the weight file {location!r}: {error}") from None
-        if start.startswith(LFS_START):
-            raise Error(f"the weight file {location!r} is {identify(start)}")
-        self._files[location] = memoryview(data)
-        return self._files[location]
+
+def read_whole_model(path: Path) -> onnx.ModelProto:
+    """Parse a file, and copy its external weights into it, for a runtime other than xnnc's."""
+    model, reader = read_model(path), TensorReader(path)
+    with naming(path):
+        for tensor in external_data_helper._get_all_tensors(model):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                tensor.CopyFrom(numpy_helper.from_array(reader.read(tensor), tensor.name))
+    return model

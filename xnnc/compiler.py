@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from xnnc import cpu_target, passes
-from xnnc.core.errors import Error
+from xnnc.core.errors import Error, printable
 from xnnc.core.machine import find_machine
 from xnnc.core.options import Options
 from xnnc.core.report import PrecisionReport, Report
@@ -29,6 +29,7 @@ from xnnc.reporting.nodes import count_source_macs, report_nodes
 from xnnc.toolchain import link_library
 from xnnc.toolchain.omissions import omit_unused_kernels
 from xnnc.toolchain.project import write_project
+from xnnc.toolchain.scratch import scratch_folder
 from xnnc.tuning import Tuner
 
 _PROGRAM_FILE, _DATA_FILE = "program.c", "data.S"
@@ -59,14 +60,10 @@ def compile(
     say = progress or (lambda _: None)
     output = Path(output)
     try:
-        if isinstance(model, str | os.PathLike) and output.exists() and output.samefile(model):
-            raise Error(f"the output {output} is the model itself")
+        _check_output(output, model)
         # The library is linked beside its destination, so that moving it there is atomic.
-        with (
-            tempfile.TemporaryDirectory(prefix="xnnc-") as scratch,
-            tempfile.TemporaryDirectory(prefix=".xnnc-", dir=output.parent) as staging,
-        ):
-            folder, draft = Path(scratch), Path(staging, "model.so")
+        with scratch_folder() as folder, scratch_folder(output.parent) as staging:
+            draft = staging / "model.so"
             say("importing the model")
             imported, cost = import_model(model, options), None
             if precision:
@@ -77,8 +74,17 @@ def compile(
                 write_project(Path(emit_c), folder, find_machine(target).arch, say)
             draft.replace(output)
     except OSError as error:
-        raise Error(f"cannot compile to {output}: {error}") from error
+        raise Error(printable(f"cannot compile to {output}: {error}")) from error
+    except MemoryError as error:
+        raise Error(printable(f"cannot compile to {output}: out of memory")) from error
     return report
+
+
+def _check_output(output: Path, model: Source) -> None:
+    if output.exists() and not output.is_file():
+        raise Error(printable(f"the output {output} exists, and is not a plain file"))
+    if output.exists() and isinstance(model, str | os.PathLike) and output.samefile(model):
+        raise Error(printable(f"the output {output} is the model itself"))
 
 
 def _build_trial(model: Model, backend: str, library: Path) -> None:

@@ -59,6 +59,8 @@ def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
 
 def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
     """Write an .npz file. Unlike `np.savez`, takes any name, such as "file"."""
+    if cut := [name for name in arrays if "\0" in name]:
+        raise Error(f"an .npz file cannot hold the name {cut[0]!r}")
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             if array.dtype.isbuiltin != 1:

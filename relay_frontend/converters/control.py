@@ -10,9 +10,10 @@ from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT64
 from xnnc.ir.graph import Tensor, constant
+from xnnc.ir.limits import MAX_SEQUENCE
 from xnnc.relay_frontend.arguments import Body, Table, Value, dim_of, known, known_int, scalar
 from xnnc.relay_frontend.converters.reduction import flip
-from xnnc.relay_frontend.converters.sequences import MAX_SEQUENCE, concat_from_sequence
+from xnnc.relay_frontend.converters.sequences import concat_from_sequence
 
 
 def _tensors(values: Sequence[Value]) -> list[Tensor]:

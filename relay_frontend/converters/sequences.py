@@ -7,10 +7,9 @@ from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT64
 from xnnc.ir.graph import Tensor, constant
+from xnnc.ir.limits import MAX_SEQUENCE
 from xnnc.relay_frontend.arguments import Body, Table, Value, dims_of, known_int
 from xnnc.relay_frontend.converters.shapes import cut
-
-MAX_SEQUENCE = 4096
 
 
 def _position(position: Tensor, length: int, last: int) -> int:

@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from xnnc.core.errors import Error
 from xnnc.relay_frontend.pytorch.quiet import quietly
+from xnnc.relay_frontend.refusals import naming
 
 _HEADERS = ("archive_format", "archive_version", "byteorder", ".data/version")
 _GRAPH = "models/model.json"
@@ -56,12 +57,8 @@ _PATTERNS["as_operator"] = _PATTERNS["target"]
 
 def read_program(path: Path) -> ExportedProgram:
     """Return the program in `path`, with flat tuples for its inputs and outputs."""
-    try:
-        with quietly("the .pt2 file is damaged, or from another version of PyTorch"):
-            return torch.export.load(_plain_copy(path))
-    except Error as error:
-        error.args = (f"{path}: {error}",)
-        raise
+    with naming(path), quietly("the .pt2 file is damaged, or from another version of PyTorch"):
+        return torch.export.load(_plain_copy(path))
 
 
 def _plain_copy(path: Path) -> io.BytesIO:
@@ -95,8 +92,11 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
     """Check one JSON object, and drop the notes that only tools read."""
     for field, pattern in _PATTERNS.items():
         text = fields.get(field)
-        if isinstance(text, str) and not re.fullmatch(pattern, text, re.ASCII):
-            raise Error(f"the graph's {field} {text[:80]!r} could run code, so it is not loaded")
+        # A tensor may be called "target". SymPy evaluates the strings inside any container.
+        if text is None or (isinstance(text, dict) and field != "expr_str"):
+            continue
+        if not (isinstance(text, str) and re.fullmatch(pattern, text, re.ASCII)):
+            raise Error(f"the graph's {field} {text!r:.80} could run code, so it is not loaded")
     if "metadata" in fields and fields.keys() & {"target", "graph"}:
         fields["metadata"] = {}
     return fields

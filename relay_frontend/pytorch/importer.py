@@ -9,7 +9,7 @@ import onnx
 import torch
 from torch.export import ExportedProgram
 
-from xnnc.core.errors import Error, Unsupported
+from xnnc.core.errors import Unsupported
 from xnnc.core.options import Options
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
@@ -17,6 +17,7 @@ from xnnc.ir.graph import Model, tracing
 from xnnc.relay_frontend.importer import import_onnx
 from xnnc.relay_frontend.pytorch.archive import read_program
 from xnnc.relay_frontend.pytorch.quiet import quietly
+from xnnc.relay_frontend.refusals import listing, naming
 
 # Tracing gives every dynamic dimension this minimum, yet PyTorch runs the program on less.
 _TRACING_MINIMUM = 2
@@ -26,11 +27,8 @@ def import_torch(source: str | os.PathLike[str] | ExportedProgram, options: Opti
     if isinstance(source, ExportedProgram):
         return _import(source, options)
     program = read_program(Path(source))
-    try:
+    with naming(source):
         return _import(program, options)
-    except Error as error:
-        error.args = (f"{source}: {error}",)
-        raise
 
 
 def _import(program: ExportedProgram, options: Options) -> Model:
@@ -49,8 +47,7 @@ def to_onnx(program: ExportedProgram) -> onnx.ModelProto:
             translated = torch.onnx.export(program, dynamo=True, verbose=False)
         except torch.onnx.OnnxExporterError:
             if refusals := _untranslatable(program):
-                heading = f"{len(refusals)} nodes cannot be compiled:" if refusals[1:] else ""
-                raise Unsupported("\n  ".join([heading, *refusals]).strip()) from None
+                raise Unsupported(listing(refusals)) from None
             raise
         assert translated
         assert translated.exported_program

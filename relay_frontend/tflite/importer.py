@@ -12,8 +12,10 @@ from xnnc.core.errors import Error, Unsupported
 from xnnc.core.options import Options
 from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Graph, Model, Tensor, as_tuple, constant, origin, tracing
+from xnnc.ir.limits import OverLimit
 from xnnc.relay_frontend.converters.elementwise import clip
 from xnnc.relay_frontend.inputs import declare_inputs
+from xnnc.relay_frontend.refusals import cause_of, listing, naming
 from xnnc.relay_frontend.tflite import arithmetic, layers, movement
 from xnnc.relay_frontend.tflite.model_file import FileOperator, ModelFile, read_tflite
 from xnnc.relay_frontend.tflite.quantization import (
@@ -28,6 +30,7 @@ from xnnc.relay_frontend.tflite.tensors import FileTensor, names_in
 BUILTINS = arithmetic.ROWS | layers.ROWS | movement.ROWS
 
 _FUSED = "fused_activation_function"
+_CONTEXT = ("hybrid", "outputs", "output_dtype")  # Keywords that are not options.
 _CLAMPS = {Activation.RELU: (0, None), Activation.RELU_N1_TO_1: (-1, 1), Activation.RELU6: (0, 6)}
 
 Values = dict[FileTensor, Tensor | None]  # None is the output of an operator that was refused.
@@ -35,11 +38,8 @@ Values = dict[FileTensor, Tensor | None]  # None is the output of an operator th
 
 def import_tflite(path: Path, options: Options) -> Model:
     file = read_tflite(path)
-    try:
+    with naming(path):
         return _import(file, options)
-    except Error as error:
-        error.args = (f"{path}: {error}",)
-        raise
 
 
 def _import(file: ModelFile, options: Options) -> Model:
@@ -53,13 +53,13 @@ def _import(file: ModelFile, options: Options) -> Model:
             try:
                 with origin([index]):
                     values |= _convert(operator, values)
+            except (OverLimit, MemoryError):
+                raise
             except Exception as error:  # A malformed operator can make a converter raise anything.
-                why = error if isinstance(error, Error) else f"invalid inputs or options: {error}"
-                refusals.append(f"node {operator.name!r} ({operator.op}): {why}")
+                refusals.append(f"node {operator.name!r} ({operator.op}): {cause_of(error)}")
                 values |= dict.fromkeys(operator.outputs)
     if refusals:
-        heading = [f"{len(refusals)} nodes cannot be compiled:"] if len(refusals) > 1 else []
-        raise Unsupported("\n  ".join(heading + refusals))
+        raise Unsupported(listing(refusals))
     outputs = {tensor.name: _read(tensor, values) for tensor in file.outputs}
     graph = Graph(tuple(inputs.values()), nodes, tuple(outputs.values()))
     sources = tuple(operator.describe() for operator in file.operators)
@@ -80,7 +80,8 @@ def _read(tensor: FileTensor, values: Values) -> Tensor:
         return constant(tensor.data)
     if tensor.shape == (0,):  # An empty list, of axes or the like, has no bytes to store.
         return constant([], tensor.dtype)
-    raise Error(tensor.refusal or f"nothing defines the tensor {tensor.name!r} before it is read")
+    why = "before it is read; the graph is incomplete, out of order or has a cycle"
+    raise Error(tensor.refusal or f"nothing defines the tensor {tensor.name!r} {why}")
 
 
 def _convert(operator: FileOperator, values: Values) -> Values:
@@ -88,6 +89,7 @@ def _convert(operator: FileOperator, values: Values) -> Values:
     if row is None:
         kind = "custom operator" if operator.is_custom else "operator"
         raise Unsupported(f"the {kind} {operator.op} is not supported")
+    _check_form(operator, row)
     inputs, hybrid = _operands(operator, row)
     keywords = _keywords(operator, row, hybrid)
     for tensor in operator.outputs:
@@ -115,6 +117,26 @@ def _convert(operator: FileOperator, values: Values) -> Values:
     return stored
 
 
+def _check_form(operator: FileOperator, row: Row) -> None:
+    """Hold the operator's inputs and options to its converter's signature."""
+    if not operator.outputs:
+        raise Unsupported("has no outputs")
+    signature = inspect.signature(row.convert)
+    try:
+        given = signature.bind_partial(*operator.inputs).arguments
+    except TypeError:
+        raise Unsupported(f"cannot have {len(operator.inputs)} inputs") from None
+    for name, formal in signature.parameters.items():
+        if formal.default is not formal.empty or name in _CONTEXT:
+            continue
+        if formal.kind == formal.KEYWORD_ONLY and name not in operator.options:
+            raise Unsupported(f"needs the option {name}")
+        if formal.kind == formal.POSITIONAL_OR_KEYWORD and given.get(name) is None:
+            raise Unsupported(f"needs the input {name!r}")
+        if formal.kind == formal.VAR_POSITIONAL and None in given.get(name, ()):
+            raise Unsupported("has an input that is left out")
+
+
 def _operands(operator: FileOperator, row: Row) -> tuple[list[FileTensor | None], bool]:
     """Return the inputs as the kernel reads them, and whether it is a hybrid one."""
     inputs = dict(enumerate(operator.inputs))
@@ -138,7 +160,7 @@ def _keywords(operator: FileOperator, row: Row, hybrid: bool) -> Mapping[str, An
         name = names_in(Activation).get(activation, activation)
         raise Unsupported(f"the fused activation {name} is not supported")
     outputs = operator.outputs
-    context = {"hybrid": hybrid, "outputs": len(outputs), "output_dtype": outputs[0].dtype}
+    context = dict(zip(_CONTEXT, (hybrid, len(outputs), outputs[0].dtype), strict=True))
     return {
         name: value for name, value in {**operator.options, **context}.items() if name in wanted
     }

@@ -13,7 +13,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from xnnc.core.errors import Error
 from xnnc.ir.graph import SourceNode
-from xnnc.relay_frontend.model_file import text_of
+from xnnc.ir.limits import count_stored
+from xnnc.relay_frontend.graphs import check_size
+from xnnc.relay_frontend.model_file import read_bytes, text_of
+from xnnc.relay_frontend.refusals import naming
 from xnnc.relay_frontend.tflite.tensors import FileTensor, items, names_in, read_tensor
 
 _SCHEMA_VERSION = 3
@@ -52,20 +55,24 @@ class ModelFile:
 
 
 def read_tflite(path: Path) -> ModelFile:
-    try:
-        return _parse(path.read_bytes())
-    except OSError as error:
-        raise Error(f"{path}: cannot read the file: {error.strerror}") from None
-    except Error as error:
-        raise Error(f"{path}: {error}") from None
-    except Exception as error:  # The generated reader follows offsets without checking them.
-        raise Error(f"{path}: the TensorFlow Lite file is truncated or damaged") from error
+    with naming(path):
+        data = read_bytes(path)
+        count_stored(len(data))
+        try:
+            return _parse(data)
+        except (Error, MemoryError):
+            raise
+        except Exception as error:  # The generated reader follows offsets without checking them.
+            raise Error("the TensorFlow Lite file is truncated or damaged") from error
 
 
 def _parse(data: bytes) -> ModelFile:
-    model = schema.ModelT.InitFromPackedBuf(data)
-    if model.version != _SCHEMA_VERSION:
-        raise Error(f"the file has version {model.version} of the schema, not {_SCHEMA_VERSION}")
+    packed = schema.Model.GetRootAs(data)
+    if (version := packed.Version()) != _SCHEMA_VERSION:
+        raise Error(f"the file has version {version} of the schema, not {_SCHEMA_VERSION}")
+    # A damaged count is not a large model: each operator takes more than four bytes.
+    check_size(min(packed.Subgraphs(0).OperatorsLength(), len(data) // 4))
+    model = schema.ModelT.InitFromObj(packed)
     graph = model.subgraphs[0]
     whole = np.frombuffer(data, np.uint8)
     # A file over 2 GB keeps its buffers after the flatbuffer.

@@ -8,10 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from xnnc.ir.graph import Array
-
-# A few bytes of a damaged file could otherwise ask for all the memory there is.
-_MOST_ELEMENTS_PER_VALUE = 2**12
-_ALWAYS_ALLOWED = 2**24
+from xnnc.ir.limits import count_computed
 
 
 def densify(values: Array, shape: Sequence[int], sparsity: Any) -> Array:
@@ -20,8 +17,7 @@ def densify(values: Array, shape: Sequence[int], sparsity: Any) -> Array:
     The format is a tree with a level for each axis, in `traversalOrder`. Axes past the rank run
     within a block. A level is dense, or lists the children of each node as CSR does.
     """
-    if math.prod(shape) > max(_ALWAYS_ALLOWED, values.size * _MOST_ELEMENTS_PER_VALUE):
-        raise ValueError(f"{values.size} values are too few for the shape {list(shape)}")
+    count_computed(math.prod(shape) * (values.itemsize + 8))  # With an offset for each element.
     rank, order = len(shape), list(sparsity.traversalOrder)
     blocked = [] if sparsity.blockMap is None else list(sparsity.blockMap)
     levels = dict(zip(order, sparsity.dimMetadata, strict=True))

@@ -13,6 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from xnnc.core.errors import Error, Unsupported
 from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Array, DType
+from xnnc.ir.limits import OverLimit
 from xnnc.ir.ops.quantized import INT4, NIBBLES
 from xnnc.relay_frontend.tflite.sparse import densify
 
@@ -81,6 +82,8 @@ def read_tensor(
         grid = None if is_real else _quantization(entry.quantization, lengths, entries, buffers)
         if grid and not (np.isfinite(grid.scale).all() and (grid.scale >= 0).all()):
             raise Unsupported("has a scale that is negative or not finite")
+    except OverLimit:
+        raise
     except Unsupported as error:
         return FileTensor(name, None, (), None, None, f"the tensor {name!r} {error}")
     except (ValueError, IndexError) as error:

@@ -5,7 +5,8 @@ import pytest
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
-from xnnc.ir.graph import FOLD_GROWTH_LIMIT, constant, folding_up_to, origin, parameter, tracing
+from xnnc.ir.graph import constant, folding_up_to, origin, parameter, tracing
+from xnnc.ir.limits import FOLD_GROWTH_LIMIT
 
 F32 = np.float32
 WINDOW = {"strides": [2, 2], "dilations": [1, 1], "pads": [(1, 1), (1, 1)]}

@@ -7,8 +7,9 @@ from onnx import helper, numpy_helper
 
 import xnnc
 from tests.support.checks import check, compiled, model, node, random, single
+from xnnc.cli.main import main
 from xnnc.core.options import Options
-from xnnc.relay_frontend import describe_nodes, import_onnx
+from xnnc.relay_frontend import describe_nodes, import_onnx, read_whole_model
 
 X, WEIGHTS = random(2, 8), random(8, 4)
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
@@ -26,7 +27,7 @@ def save_external(folder, proto=None, **fields):
     )
     saved = onnx.load(path, load_external_data=False)
     for entry in saved.graph.initializer[0].external_data:
-        entry.value = str(fields.get(entry.key, entry.value))
+        entry.value = str(fields.get(entry.key, entry.value)).format(folder=folder)
     path.write_bytes(saved.SerializeToString())
     return path
 
@@ -37,12 +38,13 @@ def save_external(folder, proto=None, **fields):
         (None, "cannot read the file: No such file"),
         (b"", "the file is empty"),
         (linear().SerializeToString()[:100], "truncated"),
-        (b"just some text", "not an ONNX model"),
+        (b"just some text", "not an ONNX, TensorFlow Lite or PyTorch model"),
+        (b"<!doctype html>", "a web page"),
         (LFS, "Git LFS pointer"),
         (b"PK\x03\x04" + bytes(20), "PyTorch checkpoint"),
         (b"\x1c\0\0\0TFL3" + bytes(20), "TensorFlow Lite"),
     ],
-    ids=["missing", "empty", "truncated", "text", "lfs", "zip", "tflite"],
+    ids=["missing", "empty", "truncated", "text", "html", "lfs", "zip", "tflite"],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
     path = tmp_path / "model.onnx"
@@ -79,6 +81,10 @@ def test_weights_over_2_gb_are_mapped_and_not_copied(tmp_path):
         ({"location": "gone.bin"}, "'gone.bin' is missing"),
         ({"location": "../secret.bin"}, "outside the model's folder"),
         ({"location": "link.bin"}, "outside the model's folder"),
+        ({"location": "up/secret.bin"}, "outside the model's folder"),
+        ({"location": "{folder}/../secret.bin"}, "outside the model's folder"),
+        ({"location": "loop.bin"}, "'loop.bin'"),
+        ({"location": "."}, "is missing"),
         ({"location": "pointer.bin"}, "Git LFS pointer"),
         ({"offset": 4}, "too short"),
         ({"offset": -4}, "too short"),
@@ -91,9 +97,29 @@ def test_bad_external_weights_are_refused(tmp_path, fields, message):
     folder.mkdir()
     (tmp_path / "secret.bin").write_bytes(WEIGHTS.tobytes())
     (folder / "link.bin").symlink_to(tmp_path / "secret.bin")
+    (folder / "up").symlink_to(tmp_path)
+    (folder / "loop.bin").symlink_to("loop.bin")
     (folder / "pointer.bin").write_bytes(LFS)
     with pytest.raises(xnnc.Error, match=message):
         import_onnx(save_external(folder, **fields), Options())
+
+
+def test_a_hugging_face_snapshot_links_to_its_blobs_and_nowhere_else(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "main" / "onnx"
+    snapshot.mkdir(parents=True)
+    blobs.mkdir()
+    model_path = save_external(snapshot)
+    for digest, path in enumerate([model_path, snapshot / "w.bin"]):
+        path.rename(blobs / str(digest))
+        path.symlink_to(f"../../../blobs/{digest}")
+    assert main(["compile", str(model_path)]) == 0
+    assert main(["verify", str(model_path), str(snapshot / "model.so")]) == 0
+
+    (blobs / "1").rename(tmp_path / "secret")
+    (blobs / "1").symlink_to("../secret")
+    for read in (lambda path: import_onnx(path, Options()), read_whole_model):
+        with pytest.raises(xnnc.Error, match="outside the model's folder"):
+            read(model_path)
 
 
 def test_external_weights_need_the_models_path(tmp_path):

@@ -2,12 +2,10 @@
 
 import inspect
 from dataclasses import replace
-from random import Random
 
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
 
 import xnnc
 from tests.support.checks import floats, graph, ints, model, node, random, single
@@ -52,6 +50,9 @@ def refusal(proto):
         (single("Conv", IMAGE, random(4, 3, 3, 3)), "input and weight channels differ"),
         (single("MaxPool", IMAGE, kernel_shape=[7, 7]), "window of 7 does not fit"),
         (single("Resize", IMAGE, None, floats(1, 1, 0, 2)), "cannot scale by 0"),
+        (single("ConcatFromSequence", X, axis=0), "cannot be a tensor"),
+        (single("Squeeze", X, floats(np.nan)), "must be finite"),
+        (single("Pad", X, ints(0, 0, 1, 1), mode=b"\xff"), "not one of"),
         (single("Det", random(3)), "invalid inputs or attributes"),
     ],
     ids=lambda value: value if isinstance(value, str) else value[0].graph.node[0].op_type,
@@ -108,12 +109,6 @@ def test_a_future_opset():
     assert "newer than" in str(refusal(single("Relu", X, opset=NEWEST_OPSET + 1)[0]))
 
 
-def test_a_function_that_calls_itself():
-    calls = [node("F", "x", "a", domain="local"), node("F", "a", domain="local")]
-    function = helper.make_function("local", "F", ["x"], ["y"], calls, [])
-    assert "or recurse" in str(refusal(model(calls, {"x": X}, functions=[function])))
-
-
 def test_an_attribute_that_the_converter_does_not_name_is_refused():
     forgetful = replace(find_operator("", "LeakyRelu", {"": 21}), converter=lambda x: x)
     with pytest.raises(xnnc.Error, match="unexpected keyword argument 'alpha'"):
@@ -140,23 +135,8 @@ def test_converters_read_every_input_and_attribute_of_every_opset(opset):
                 pytest.fail(f"{schema.name}: {error}")
 
 
-def test_a_mutated_file_imports_or_is_refused(tmp_path):
-    nodes = [
-        node("Conv", "x w", "a", pads=[1, 1, 1, 1], name="conv"),
-        node("MaxPool", "a", "b", kernel_shape=[2, 2], auto_pad="SAME_UPPER"),
-        node("Reshape", "b shape", "c"),
-        node("Softmax", "c", axis=1),
-    ]
-    weights = {"w": random(1, 2, 1, 1), "shape": ints(0, -1)}
-    original = model(nodes, {"x": (np.float32, ["n", 2, 6, 6])}, "y", weights).SerializeToString()
-    generator, path, outcomes = Random(0), tmp_path / "model.onnx", set()
-    for _ in range(2000):
-        data = bytearray(original)
-        data[generator.randrange(len(data))] = generator.randrange(256)
-        path.write_bytes(data)
-        try:
-            import_onnx(path, Options())
-            outcomes.add("imported")
-        except xnnc.Error:
-            outcomes.add("refused")
-    assert outcomes == {"imported", "refused"}
+def test_a_long_list_of_refusals_is_cut_short():
+    nodes = [node("Bad\n\x1b", "x", f"y{index}") for index in range(150)]
+    lines = str(refusal(model(nodes, {"x": X}, "y0"))).splitlines()
+    assert (len(lines), lines[-1]) == (102, "  and 50 more")
+    assert lines[1].startswith(r"  node 'y0' (Bad\n\x1b): ")

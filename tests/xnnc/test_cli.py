@@ -72,6 +72,14 @@ def test_bench_of_a_dynamic_model(cli, lookup):
     assert "need fixed shapes" in out
 
 
+@pytest.mark.parametrize("command", ["bench", "verify MODEL", "inspect --profile --html page.html"])
+def test_the_inputs_may_follow_a_flag(cli, dense, command):
+    words = [dense.with_suffix(".onnx") if word == "MODEL" else word for word in command.split()]
+    status, _, err = cli(*words, dense, "--threads", 1, "absent.npz")
+    assert status == 1
+    assert "cannot read absent.npz" in err
+
+
 def test_inspect_gives_the_reason_for_a_node_off_xnnpack(cli, lookup):
     (node,) = json.loads(cli("inspect", lookup, "--json")[1])["nodes"]
     assert (node["name"], node["op"], node["backend"]) == ("rows_node", "Gather", "tvm")

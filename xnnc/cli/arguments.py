@@ -26,9 +26,10 @@ def add_input_shapes(parser: argparse._ActionsContainer, purpose: str) -> None:
 
 def add_optional_inputs(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
-    source.add_argument(
-        "inputs", type=Path, nargs="?", metavar="INPUTS.npz", help="default: seeded random inputs"
+    inputs = source.add_argument(
+        "inputs", type=Path, nargs="?", metavar="[INPUTS.npz]", help="default: seeded random inputs"
     )
+    inputs.nargs = None  # Still optional, but argparse no longer gives up on it at the first flag.
     add_input_shapes(source, "the shape of a random input")
 
 

@@ -1,14 +1,14 @@
 """Parses the command line, and turns a failure into one message."""
 
 import argparse
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from xnnc.cli import bench, compile, doctor, inspect, run, verify
-from xnnc.cli.terminal import printable
-from xnnc.core.errors import Error
+from xnnc.core.errors import Error, printable
 
 # None of these imports TVM or onnx until it runs.
 _COMMANDS = {
@@ -30,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary = module.__doc__
         module.add_arguments(subparsers.add_parser(name, help=summary, description=summary))
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may be in a script that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = _COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()

@@ -9,12 +9,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from xnnc.core.errors import printable
 from xnnc.core.report import Report
-
-
-def printable(text: str) -> str:
-    """Escape line breaks, terminal control codes and the like."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def shell_word(path: Path) -> str:

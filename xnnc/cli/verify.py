@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from xnnc.cli.arguments import add_library, add_optional_inputs, add_threads
-from xnnc.cli.terminal import print_table, printable, show_progress
+from xnnc.cli.terminal import print_table, show_progress
+from xnnc.core.errors import printable
 from xnnc.feeds import read_feeds
 from xnnc.library_file import read_report
 

@@ -15,3 +15,8 @@ class NeedsConstant(Unsupported):
     def __init__(self, message: str, inputs: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         self.inputs = inputs
+
+
+def printable(text: str) -> str:
+    """Escape line breaks, terminal control codes and the like."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -14,11 +14,14 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from xnnc.core.errors import Unsupported
+from xnnc.ir.limits import MAX_DIM_DEPTH, MAX_DIM_FACTORS, OverLimit
 
 _serials = itertools.count()
 
 # No tensor is this long, so a slice "to INT64_MAX" provably ends where its axis does.
 LONGEST_AXIS = 2**48
+
+_TOO_INTRICATE = "the formula of a dynamic dimension is over the limit; fix it with --input-shape"
 
 
 class Atom:
@@ -31,6 +34,9 @@ class Atom:
         self.high = high
         self.name = name
         self.serial = next(_serials)
+        self.depth: int = 1 + max((atom.depth for atom in _atoms(args)), default=0)
+        if self.depth > MAX_DIM_DEPTH:
+            raise OverLimit(_TOO_INTRICATE)
         self.symbols: frozenset[Atom] = symbols(*args) if args else frozenset([self])
         # Operations are interned on their youngest symbol, and so live as long as one compile.
         self.derived: dict[tuple[str, tuple[Dim, ...]], Atom] = {}
@@ -96,7 +102,11 @@ class Sym:
     def __mul__(self, other: Dim) -> Dim:
         if not _is_dim(other):
             return NotImplemented
-        pairs = itertools.product(self.terms.items(), terms_of(other).items())
+        ours, theirs = self.terms, terms_of(other)
+        factors = len(theirs) * sum(map(len, ours)) + len(ours) * sum(map(len, theirs))
+        if factors > MAX_DIM_FACTORS:
+            raise OverLimit(_TOO_INTRICATE)
+        pairs = itertools.product(ours.items(), theirs.items())
         return _collect((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
 
     __radd__ = __add__
@@ -187,8 +197,11 @@ def symbol(name: str, low: int = 0, high: int = LONGEST_AXIS) -> Sym:
 
 def symbols(*dims: Dim) -> frozenset[Atom]:
     """Return the symbols that `dims` depend on."""
-    atoms = (a for dim in dims if isinstance(dim, Sym) for m in dim.terms for a in m)
-    return frozenset().union(*(atom.symbols for atom in atoms))
+    return frozenset().union(*(atom.symbols for atom in _atoms(dims)))
+
+
+def _atoms(dims: Iterable[Dim]) -> Iterable[Atom]:
+    return (atom for dim in dims if isinstance(dim, Sym) for term in dim.terms for atom in term)
 
 
 def bounds(dim: Dim) -> tuple[int, int]:

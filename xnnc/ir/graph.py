@@ -6,31 +6,30 @@ Calling an operator of `xnnc.ir.ops` inside `with tracing() as nodes` appends to
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
+from xnnc.ir.context import setting
 from xnnc.ir.dims import Dim, Shape, Sym
+from xnnc.ir.limits import (
+    FOLD_GROWTH_LIMIT,
+    FOLD_JOIN_LIMIT,
+    MAX_ELEMENTS,
+    MAX_RANK,
+    count_computed,
+)
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Type: TypeAlias = tuple[Shape, DType]
-_T = TypeVar("_T")
-
-MAX_ELEMENTS = 2**40
-MAX_RANK = 32
-# A folded result may outgrow its inputs up to this many elements; past it, it is computed at run
-# time, which keeps the library small.
-FOLD_GROWTH_LIMIT = 2**16
-# Joining constants adds nothing to the library, but a chain of joins could double at every step.
-_FOLD_JOIN_LIMIT = 2**24
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
@@ -192,28 +191,19 @@ _sources: ContextVar[tuple[int, ...]] = ContextVar("sources", default=())
 _fold_limit: ContextVar[int] = ContextVar("fold_limit", default=FOLD_GROWTH_LIMIT)
 
 
-@contextmanager
-def _setting(variable: ContextVar[_T], value: _T) -> Iterator[_T]:
-    token = variable.set(value)
-    try:
-        yield value
-    finally:
-        variable.reset(token)
-
-
 def tracing() -> AbstractContextManager[list[Node]]:
     """Collect the nodes that are built inside the block."""
-    return _setting(_trace, [])
+    return setting(_trace, [])
 
 
 def origin(sources: Iterable[int]) -> AbstractContextManager[object]:
     """Attribute the nodes that are built inside the block to these source nodes."""
-    return _setting(_sources, tuple(dict.fromkeys(sources)))
+    return setting(_sources, tuple(dict.fromkeys(sources)))
 
 
 def folding_up_to(elements: int) -> AbstractContextManager[object]:
     """Fold bigger results than usual inside the block: for tables that are costly to compute."""
-    return _setting(_fold_limit, elements)
+    return setting(_fold_limit, elements)
 
 
 def parameter(shape: Iterable[Dim], dtype: Any) -> Tensor:
@@ -256,7 +246,7 @@ def _checked_shape(shape: Iterable[Dim]) -> Shape:
     if any(dim < 0 for dim in fixed):
         raise Unsupported(f"shape {list(shape)} has a negative dimension")
     if dims.product(dim for dim in fixed if dim) > MAX_ELEMENTS:
-        raise Unsupported(f"shape {list(shape)} is over the limit of 2^40 elements")
+        raise Unsupported(f"shape {list(shape)} is over the limit of {MAX_ELEMENTS:,} elements")
     return shape
 
 
@@ -297,13 +287,16 @@ def emit(
         if fold and known and size <= _most_to_fold(inputs) and not [*dims_in(attrs.values())]:
             with np.errstate(all="ignore"):
                 data = np.asarray(fold(*(t.array for t in inputs)))
-            return constant(data.reshape(shape), dtype)
+            folded = constant(data.reshape(shape), dtype)
+            if not any(np.may_share_memory(folded.array, t.array) for t in inputs):
+                count_computed(folded.array.nbytes)
+            return folded
     return emit_many(op, inputs, [(shape, dtype)], attrs)[0]
 
 
 def _most_to_fold(inputs: Sequence[Tensor]) -> int:
     sizes = [tensor.array.size for tensor in inputs]
-    return max(_fold_limit.get(), min(sum(sizes), _FOLD_JOIN_LIMIT), *sizes)
+    return max(_fold_limit.get(), min(sum(sizes), FOLD_JOIN_LIMIT), *sizes)
 
 
 def dims_in(values: Iterable[Any]) -> Iterator[Sym]:

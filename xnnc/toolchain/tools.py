@@ -43,7 +43,7 @@ def run_tool(
     # Variables such as CFLAGS and CPATH would change the output, so they are not passed on.
     environment = {
         "PATH": os.environ.get("PATH", os.defpath),
-        "TMPDIR": str(folder),
+        "TMPDIR": ".",  # LLVM would take a % in the path for a place to put a random digit.
         "ZIG_GLOBAL_CACHE_DIR": str(folder / "zig-cache"),
         "ZIG_LOCAL_CACHE_DIR": str(folder / "zig-cache"),
     }

@@ -1,5 +1,6 @@
 """Builds XNNPACK, pthreadpool and cpuinfo, once, into the user's cache."""
 
+import os
 import re
 import shlex
 import shutil
@@ -113,7 +114,7 @@ def _configure(arch: str, scratch: Path) -> None:
 def _write_wrapper(folder: Path, tool: str, *flags: str) -> Path:
     """CMake wants each tool to be one program."""
     script = folder / tool
-    script.write_text(_WRAPPER.format(command=shlex.join([str(ZIG), tool, *flags])))
+    script.write_bytes(os.fsencode(_WRAPPER.format(command=shlex.join([str(ZIG), tool, *flags]))))
     script.chmod(0o755)
     return script
 

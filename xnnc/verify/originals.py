@@ -7,9 +7,8 @@ from pathlib import Path
 
 import onnx
 
-from xnnc.core.errors import Error
 from xnnc.ir.graph import SourceNode
-from xnnc.relay_frontend import describe_nodes, format_of, read_model
+from xnnc.relay_frontend import describe_nodes, format_of, read_whole_model
 from xnnc.relay_frontend.index_ranges import index_ranges
 from xnnc.verify import tolerances
 from xnnc.verify.references import Runner, onnx_runners, run_litert, run_torch
@@ -31,11 +30,7 @@ def read_original(path: Path) -> Original:
 
 
 def _read_onnx(path: Path) -> Original:
-    model = read_model(path)
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise Error(f"{path}: {error}") from None
+    model = read_whole_model(path)
     return _of_proto(model, onnx_runners(model))
 
 

@@ -11,7 +11,8 @@ import xnnc
 from xnnc.core.report import Report
 from xnnc.emulated import load_or_emulate
 from xnnc.loader import Array
-from xnnc.relay_frontend.model_file import name_of, names_read
+from xnnc.relay_frontend.graphs import names_read
+from xnnc.relay_frontend.model_file import name_of
 from xnnc.verify.references import Comparison, Feeds, References
 
 

@@ -1,5 +1,6 @@
 """Exported programs, as objects and as .pt2 files, against PyTorch itself."""
 
+import json
 import os
 import zipfile
 
@@ -118,6 +119,23 @@ def test_a_file_that_is_not_plain_data_is_refused(member, old, new, message, sav
     path = edited(saved[1], tmp_path / "model.pt2", member, lambda data: data.replace(old, new))
     with pytest.raises(xnnc.Error, match=message):
         xnnc.compile(path, tmp_path / "model.so")
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda code: [code], lambda code: {code: 1}], ids=["list", "dict"]
+)
+def test_an_expression_must_be_a_string(wrap, saved, tmp_path):
+    field = {"expr_str": wrap(f"__import__('os').mkdir({str(tmp_path / 'ran')!r})")}
+
+    def edit(data):
+        graph = json.loads(data, object_hook=lambda o: o | field if "expr_str" in o else o)
+        return json.dumps(graph).encode()
+
+    path = edited(saved[1], tmp_path / "model.pt2", "models/model.json", edit)
+    with pytest.raises(xnnc.Error) as caught:
+        xnnc.compile(path, tmp_path / "model.so")
+    assert not (tmp_path / "ran").exists()
+    assert "could run code" in str(caught.value)
 
 
 def test_a_truncated_file_is_refused(saved, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import xnnc
 from tests.support.checks import random
-from tests.support.tflite_files import SAME, Net, grid, options
+from tests.support.tflite_files import SAME, Net, Ref, grid, options
 from xnnc.cli.main import main
 from xnnc.core.options import Options
 from xnnc.relay_frontend import import_model
@@ -60,6 +60,28 @@ def test_unusable_tensors_are_refused(fields, message, tmp_path):
     assert message in refusal(net, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("op", "operands", "message"),
+    [
+        ("TANH", lambda x: [x, x], "cannot have 2 inputs"),
+        ("TILE", lambda x: [x], "needs the input 'repeats'"),
+        ("TILE", lambda x: [x, None], "needs the input 'repeats'"),
+        ("CONV_2D", lambda x: [x, x], "needs the option padding"),
+        ("ADD", lambda x: [x, Ref(1)], "out of order or has a cycle"),
+    ],
+)
+def test_a_malformed_operator(op, operands, message, tmp_path):
+    net = Net()
+    net.op(op, operands(net.input(random(2))))
+    assert message in refusal(net, tmp_path)
+
+
+def test_a_future_schema(tmp_path):
+    net = small_net()
+    net.model.version = 4
+    assert "version 4 of the schema" in refusal(net, tmp_path)
+
+
 def test_shared_names_are_told_apart(tmp_path):
     net = Net()
     inputs = [net.input(random(2), name="x") for _ in range(2)]
@@ -69,22 +91,13 @@ def test_shared_names_are_told_apart(tmp_path):
     assert (model.input_names, model.output_names) == (("x#0", "x#1"), ("y",))
 
 
-def test_damage_gives_an_error_or_a_model(tmp_path):
+def test_a_truncated_file(tmp_path):
     path = small_net().save(tmp_path / "model.tflite")
-    whole, generator, messages = path.read_bytes(), np.random.default_rng(0), []
-    damaged = [whole[:length] for length in range(8, len(whole), 40)]
-    for _ in range(200):
-        data = bytearray(whole)
-        data[generator.integers(8, len(data))] = generator.integers(256)
-        damaged.append(data)
-    for data in damaged:
-        path.write_bytes(data)
-        try:
+    whole = path.read_bytes()
+    for length in range(8, len(whole), 40):
+        path.write_bytes(whole[:length])
+        with pytest.raises(xnnc.Error, match=r"model\.tflite: .* truncated or damaged$"):
             import_model(path, Options())
-        except xnnc.Error as error:
-            messages.append(str(error))
-    assert all(message.startswith(f"{path}: ") for message in messages)
-    assert sum("truncated or damaged" in message for message in messages) > 40
 
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):

@@ -88,11 +88,13 @@ def test_no_path_is_inside(mixed):
 
 
 def test_the_same_bytes_from_any_process(mixed, tmp_path):
-    for seed in ("1", "2"):
+    cpus = sorted(os.sched_getaffinity(0))
+    for seed, allowed in (("1", cpus[:1]), ("2", cpus)):
         folder = tmp_path / f"a folder {seed}"
         folder.mkdir()
         onnx.save(onnx.load(mixed.with_suffix(".onnx")), folder / "-m.onnx")
-        command = [sys.executable, "-m", "xnnc", "compile", "--backend=xnnpack", "./-m.onnx"]
+        command = ["taskset", "--cpu-list", ",".join(map(str, allowed)), sys.executable]
+        command += ["-m", "xnnc", "compile", "--backend=xnnpack", "./-m.onnx"]
         environment = os.environ | {"PYTHONHASHSEED": seed, "TMPDIR": str(folder), "CFLAGS": "-g"}
         subprocess.run(command, cwd=folder, env=environment, check=True)
         assert (folder / "-m.so").read_bytes() == mixed.read_bytes()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element
 
-from xnnc.cli.terminal import printable
+from xnnc.core.errors import printable
 
 Content = Element | str
 

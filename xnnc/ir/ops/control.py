@@ -8,6 +8,7 @@ from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape, Sym
 from xnnc.ir.dtypes import ARITHMETIC, BOOL, FLOATS, INT64
 from xnnc.ir.graph import Graph, Tensor, Type, as_tuple, emit_many, trace
+from xnnc.ir.limits import inside_loop
 
 
 def check(*, condition: Dim, message: str, values: Shape = ()) -> None:
@@ -121,7 +122,8 @@ def loop(
     iteration = dims.symbol("iteration", 0, max(dims.bounds(trips)[1] - 1, 1))
     types = [tensor.type for tensor in state]
     while True:  # Widen the state's shapes until a step keeps them. Each dimension widens once.
-        body = trace(lambda *tensors: step(iteration, *tensors), types)
+        with inside_loop():
+            body = trace(lambda *tensors: step(iteration, *tensors), types)
         if len(body.outputs) < len(state):
             raise Unsupported("the body returns fewer values than the loop carries")
         varying = _new_symbols(types, iteration)

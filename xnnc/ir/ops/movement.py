@@ -12,6 +12,8 @@ from xnnc.ir.dtypes import INT64
 from xnnc.ir.graph import Tensor, constant, emit
 from xnnc.ir.ops.control import check, require_dtype, same_dim
 
+_WIDEST_CONCAT = 64  # The time to compile one kernel grows faster than its operands.
+
 
 def axis_of(axis: int, rank: int) -> int:
     """Return `axis` counted from the front."""
@@ -202,6 +204,9 @@ def concat(*tensors: Tensor, axis: int) -> Tensor:
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     if len(parts) == 1:
         return parts[0]
+    if len(parts) > _WIDEST_CONCAT:
+        groups = (parts[at : at + _WIDEST_CONCAT] for at in range(0, len(parts), _WIDEST_CONCAT))
+        return concat(*(concat(*group, axis=axis) for group in groups), axis=axis)
     result = (tuple(shape), first.dtype)
     return emit("concat", parts, result, lambda *a: np.concatenate(a, axis), moves=True, axis=axis)
 

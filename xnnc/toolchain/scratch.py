@@ -1,0 +1,28 @@
+"""Temporary folders that do not pile up when their process is killed."""
+
+import fcntl
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PREFIX, _LOCK = ".xnnc-scratch-", "lock"
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a new folder in `parent` or TMPDIR, having removed those that nobody holds."""
+    parent = (parent or Path(tempfile.gettempdir())).absolute()
+    for lock_path in parent.glob(f"{_PREFIX}*/{_LOCK}"):
+        with suppress(OSError), lock_path.open("r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(lock_path.parent)
+    with (
+        tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as name,
+        Path(name, "claim").open("wb") as lock,
+    ):
+        with suppress(OSError):  # Where files cannot be locked, the folder is never swept.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            Path(lock.name).rename(Path(name, _LOCK))  # So that no sweep sees it unlocked.
+        yield Path(name)
