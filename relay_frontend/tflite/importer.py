@@ -20,6 +20,7 @@ from xnnc.relay_frontend.tflite import arithmetic, layers, movement
 from xnnc.relay_frontend.tflite.model_file import FileOperator, ModelFile, read_tflite
 from xnnc.relay_frontend.tflite.quantization import (
     as_hybrid_weights,
+    as_kernel_reads,
     from_real,
     to_real,
     with_product_scale,
@@ -101,7 +102,8 @@ def _convert(operator: FileOperator, values: Values) -> Values:
     def operand(position: int, tensor: FileTensor) -> Tensor:
         x = _read(tensor, values)
         is_weights = row.product is not None and position == row.product.weights
-        return x if row.copies else to_real(x, tensor, is_weights=is_weights)
+        as_read = as_kernel_reads(tensor, operator, row)
+        return x if row.copies else to_real(x, as_read, is_weights=is_weights)
 
     operands = [tensor and operand(position, tensor) for position, tensor in enumerate(inputs)]
     results = as_tuple(row.convert(*operands, **keywords))
