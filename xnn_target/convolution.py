@@ -1,6 +1,6 @@
 """Rules for convolution and its transpose."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +20,8 @@ from xnnc.xnn_target.windows import Axis, Window, on_image
 DEPTHWISE_AREAS = (3, 4, 9, 25)
 
 
-def conv(
+def rule(
+    operator: Callable[[Tensor, Tensor, Tensor, Window, int], Tensor],
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -30,24 +31,10 @@ def conv(
     pads: Pads,
     groups: int,
 ) -> Tensor:
+    """Read a node's operands and attributes for `convolve` or `deconvolve`."""
     window = Window.of(weights.shape[1:-1], strides, dilations, pads)
     filters, offsets = _constant_operands(weights, bias, window)
-    return on_image(x, lambda image: convolve(image, filters, offsets, window, groups))
-
-
-def conv_transpose(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Pads,
-    groups: int,
-) -> Tensor:
-    window = Window.of(weights.shape[1:-1], strides, dilations, pads)
-    filters, offsets = _constant_operands(weights, bias, window)
-    return on_image(x, lambda image: _deconvolve(image, filters, offsets, window, groups))
+    return on_image(x, lambda image: operator(image, filters, offsets, window, groups))
 
 
 def _constant_operands(weights: Tensor, bias: Tensor | None, window: Window) -> list[Tensor]:
@@ -118,9 +105,7 @@ def _fill_depthwise_kernel(filters: Tensor, window: Window, height: Dim) -> tupl
     return constant(padded), replace(window, rows=rows)
 
 
-def _deconvolve(
-    image: Tensor, filters: Tensor, bias: Tensor, window: Window, groups: int
-) -> Tensor:
+def deconvolve(image: Tensor, filters: Tensor, bias: Tensor, window: Window, groups: int) -> Tensor:
     outputs = len(filters.array)
     if outputs // groups >= GEMM_TILE_WIDTH:
         return deconvolution_call(image, filters, bias, window, groups)

@@ -13,7 +13,7 @@ from xnnc.ir.graph import Node, Tensor, constant
 from xnnc.ir.ops.quantized import Grid, Operand, Quantized, QuantizedWeights
 from xnnc.xnn_target import calls, pooling, reduction
 from xnnc.xnn_target.calls import binary, convert, require_within
-from xnnc.xnn_target.integer_products import static_product
+from xnnc.xnn_target.static_products import static_product
 from xnnc.xnn_target.values import change_sign, read_as, read_with_sign, written_as
 from xnnc.xnn_target.windows import Window, channels_of
 

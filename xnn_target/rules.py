@@ -20,7 +20,7 @@ from xnnc.xnn_target import (
     calls,
     convolution,
     elementwise,
-    integer_products,
+    hybrid_products,
     matrix,
     movement,
     pooling,
@@ -105,8 +105,8 @@ RULES = {
     "softmax": Rule(reduction.softmax),
     "matmul": Rule(matrix.matmul),
     "attention": Rule(matrix.attention),
-    "conv": Rule(convolution.conv, allows_empty_input=True),
-    "conv_transpose": Rule(convolution.conv_transpose),
+    "conv": Rule(partial(convolution.rule, convolution.convolve), allows_empty_input=True),
+    "conv_transpose": Rule(partial(convolution.rule, convolution.deconvolve)),
     "pool": Rule(pooling.pool, _SINGLE | BYTES, allows_empty_input=True),
     "argmax_pool": Rule(pooling.argmax_pool),
     "unpool": Rule(pooling.unpool),
@@ -115,7 +115,7 @@ RULES = {
     "quantize": Rule(quantized.quantize),
     "dequantize": Rule(quantized.dequantize, BYTES),
     "quantized": Rule(quantized.quantized, BYTES, reads_body=True),
-    "hybrid": Rule(integer_products.hybrid, reads_body=True),
+    "hybrid": Rule(hybrid_products.hybrid, reads_body=True),
 }
 
 

@@ -95,16 +95,16 @@ def hardmax(x: Tensor, *, axis: int) -> Tensor:
     return ops.cast(ops.apply("equal", positions(x, axis), winner), x.dtype)
 
 
-def _with_old_form(converter: Converter) -> dict[int, Converter]:
+def on_trailing_axes(function: Callable[..., Tensor], x: Tensor, *, axis: int) -> Tensor:
     """Before opset 13, the softmax family works on `axis` and all later axes together."""
+    axis = ops.axis_of(axis, x.rank)
+    if dims.product(x.shape[axis + 1 :]) == 1:
+        return function(x, axis=axis)
+    return ops.view(function(flatten(x, axis=axis), axis=1), x.shape)
 
-    def on_trailing_axes(x: Tensor, *, axis: int) -> Tensor:
-        axis = ops.axis_of(axis, x.rank)
-        if dims.product(x.shape[axis + 1 :]) == 1:
-            return converter(x, axis=axis)  # type: ignore[no-any-return]
-        return ops.view(converter(flatten(x, axis=axis), axis=1), x.shape)
 
-    return {1: on_trailing_axes, 13: converter}
+def _with_old_form(converter: Converter) -> dict[int, Converter]:
+    return {1: partial(on_trailing_axes, converter), 13: converter}
 
 
 CONVERTERS: Table = {

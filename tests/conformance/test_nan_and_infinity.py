@@ -82,6 +82,7 @@ FAMILIES = {
         case("Conv", IMAGE, random(6, 1, 3, 3), group=6, pads=[1] * 4),
         case("Conv", IMAGE, random(6, 1, 2, 3), group=6),
         case("Conv", IMAGE, random(4, 3, 3, 3), group=2, dilations=[2, 2]),
+        case("ConvTranspose", IMAGE, random(6, 4, 3, 3), strides=[2, 2]),
         case("ConvTranspose", IMAGE, random(6, 4, 4, 2), strides=[2, 2]),
     ],
     "pooling": [
