@@ -7,6 +7,7 @@ from onnx import TensorProto
 from tests.support import checks
 from tests.support.batches import SPECIAL, case, side_by_side, sprinkled, windows
 from tests.support.checks import floats, ints, random
+from tests.support.quantized import Builder
 from xnnc.core.options import BACKENDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -163,3 +164,18 @@ def test_they_come_out_where_onnx_says(family, backend):
     for item, (name, result) in zip(FAMILIES[family], results, strict=True):
         label = f"{name}: {item.op}"
         np.testing.assert_allclose(result, expected(item), 1e-4, 1e-4, err_msg=label, strict=True)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_they_pass_through_fused_layers(backend):
+    b = Builder()
+    image = b.input(planted(1, 8, 20, 20))
+    wide = b.op("Conv", image, random(48, 8, 1, 1))
+    wide = b.op("BatchNormalization", wide, *[random(48)] * 3, random(48) ** 2)
+    wide = b.op("Clip", wide, np.float32(0), np.float32(6))
+    wide = b.op("Relu", b.op("Conv", wide, random(48, 1, 3, 3), group=48, pads=[1] * 4))
+    b.output(b.op("Add", b.op("Conv", wide, random(8, 48, 1, 1)), image))
+    scores = b.op("MatMul", b.input(TOKENS), b.input(random(2, 3, 8, 11)))
+    weights = b.op("Softmax", b.op("Add", scores, MASK))
+    b.output(b.op("MatMul", weights, b.input(random(2, 3, 11, 8))))
+    b.check(backend=backend)

@@ -50,10 +50,10 @@ def dense(net, x, dtype):
     return "FULLY_CONNECTED", [x, *weights_and_bias(net, (8, 80), dtype)], options("FullyConnected")
 
 
-def binary(op):
+def binary(op, has_options=True):
     def make(net, x, dtype):
         other = net.input(integers(IMAGE, dtype, 2), centred(0.01, dtype, -9))
-        return op, [x, other], options(op.title())
+        return op, [x, other], options(op.title()) if has_options else None
 
     return pytest.param(make, id=op)
 
@@ -92,12 +92,20 @@ POOL = options("Pool2D", padding=SAME, **STRIDES, filter_height=2, filter_width=
         plain("AVERAGE_POOL_2D", table=POOL),
         plain("PAD", [[0, 0], [1, 2], [0, 1], [0, 0]]),
         plain("TRANSPOSE", [0, 3, 1, 2]),
+        binary("MAXIMUM", has_options=False),
         plain("RESIZE_BILINEAR", [12, 10], table=options("ResizeBilinear")),
     ],
 )
-def test_8_bit_operators_that_keep_the_scale(make):
-    net = one_operator(make, np.int8, centred(0.02, np.int8, 3))
+def test_8_bit_operators_that_keep_the_scale_whatever_the_file_says(make):
+    net = one_operator(make, np.int8, centred(0.03, np.int8, -5))
     net.check(steps=1, backend="tvm", runs_on="tvm")
+
+
+def test_a_scale_on_axes_means_nothing():
+    net = Net()
+    axes = net.constant([1], grid(0.25))
+    net.op("MEAN", [net.input(random(2, 3, 4)), axes], options("Reducer"))
+    net.check()
 
 
 @pytest.mark.parametrize("dtype", BYTES)
