@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 import xnnc
-from xnnc.c_interface import map_library, unmap_library
+from xnnc.library_file import LibraryFile
+from xnnc.mapped_library import map_library
 from xnnc.verify.references import References
 
 Array: TypeAlias = NDArray[Any]
@@ -73,11 +74,12 @@ def median_seconds(
     tables = [(ctypes.c_void_p * len(row))(*(b.ctypes.data for b in row)) for row in buffers]
     nanoseconds, handle = np.zeros(len(report.steps), np.uint64), ctypes.c_void_p()
     with library.open("rb") as file:
-        code = map_library(file)
+        mapped = map_library(file, LibraryFile(file))
+    code = mapped.c
 
     def check(status: int) -> None:
         if status:
-            raise xnnc.Error(code.xnnc_last_error().decode())
+            raise mapped.last_error()
 
     try:
         check(code.xnnc_create(1, ctypes.byref(handle)))
@@ -89,5 +91,4 @@ def median_seconds(
             totals.append(int(nanoseconds.sum()))
     finally:
         code.xnnc_destroy(handle)
-        unmap_library(code)
     return float(statistics.median(np.diff(totals))) / 1e9

@@ -6,14 +6,21 @@
 #include "runtime.h"
 
 #define SMALLEST_PAGE 4096
+#define HUGE_PAGE ((size_t)2 << 20)
 #define LARGEST_BUFFER ((int64_t)1 << 46)
+
+/* Huge pages take fewer faults to fill and fewer misses to use. Only whole ones are asked for. */
+void* xnnc_allocate(size_t bytes) {
+  void* data;
+  if (posix_memalign(&data, bytes < HUGE_PAGE ? XNNC_ALIGNMENT : HUGE_PAGE, bytes) != 0) return NULL;
+  if (bytes >= HUGE_PAGE) madvise(data, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+  return data;
+}
 
 static xnnc_status grow(xnnc_buffer* buffer, size_t bytes, size_t kept) {
   if (buffer->data && bytes <= buffer->capacity) return XNNC_OK;
-  void* data = NULL;
-  if (posix_memalign(&data, XNNC_ALIGNMENT, bytes + XNNC_ALIGNMENT) != 0) {
-    return xnnc_fail(XNNC_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
-  }
+  void* data = xnnc_allocate(bytes + XNNC_ALIGNMENT);
+  if (!data) return xnnc_fail(XNNC_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
   if (kept) memcpy(data, buffer->data, kept);
   free(buffer->data);
   *buffer = (xnnc_buffer){data, bytes};
@@ -75,13 +82,24 @@ static xnnc_status place(xnnc_port* port, const void* given) {
   return XNNC_OK;
 }
 
+/* Kernels take it that a bool is 0 or 1. */
+static xnnc_status normalize_bools(xnnc_port* input, size_t count) {
+  const uint8_t* given = input->data;
+  uint8_t bits = 0;
+  for (size_t i = 0; i < count; i++) bits |= given[i];
+  if (bits <= 1) return XNNC_OK;
+  XNNC_TRY(place(input, NULL));
+  for (size_t i = 0; i < count; i++) input->data[i] = given[i] != 0;
+  return XNNC_OK;
+}
+
 xnnc_status xnnc_place_input(xnnc_port* input, const void* given) {
   XNNC_TRY(place(input, given));
   const size_t bytes = xnnc_port_bytes(input);
-  if (input->data == given || bytes == 0) return XNNC_OK;
+  if (bytes == 0) return XNNC_OK;
   if (!given) return xnnc_fail(XNNC_BAD_INPUT, "input '%s' is NULL", input->tensor.name);
-  memcpy(input->data, given, bytes);
-  return XNNC_OK;
+  if (input->data != given) memcpy(input->data, given, bytes);
+  return strcmp(input->tensor.dtype, "bool") == 0 ? normalize_bools(input, bytes) : XNNC_OK;
 }
 
 xnnc_status xnnc_place_output(xnnc_port* output) { return place(output, output->given); }

@@ -1,19 +1,16 @@
 /* The public interface. */
-#define _GNU_SOURCE
 #include <inttypes.h>
-#include <sched.h>
 #include <stdlib.h>
 
+#include "float_mode.h"
 #include "runtime.h"
+
+#define REQUIRE(argument) \
+  if (!(argument)) return xnnc_fail(XNNC_BAD_INPUT, "%s: `%s` is NULL", __func__, #argument)
 
 static const xnnc_program* const program = &xnnc_generated;
 
 static size_t port_count(void) { return program->input_count + program->output_count; }
-
-static size_t usable_cpus(void) {
-  cpu_set_t cpus;
-  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (size_t)CPU_COUNT(&cpus) : 1;
-}
 
 /* calloc, but never NULL just because nothing was asked for. */
 static void* zeroed(size_t count, size_t size) { return calloc(count + 1, size); }
@@ -42,13 +39,12 @@ static bool has_dynamic_inputs(void) {
 }
 
 static xnnc_status initialize(xnnc_model* model, size_t threads) {
-  model->threads = threads ? threads : usable_cpus();
+  xnnc_create_team(&model->team, threads);
   model->dims = zeroed(program->dim_count, sizeof *model->dims);
   model->buffers = zeroed(program->buffer_count, sizeof *model->buffers);
   if (!model->dims || !model->buffers) return xnnc_out_of_memory();
   XNNC_TRY(create_ports(model));
   XNNC_RESERVE(&model->arena, (int64_t)program->arena_bytes);
-  if (model->threads > 1 && !(model->pool = pthreadpool_create(model->threads))) return xnnc_out_of_memory();
   model->has_shapes = !has_dynamic_inputs();
   if (program->offload) XNNC_TRY(program->offload->create(model));
   return program->create_regions ? program->create_regions(model) : XNNC_OK;
@@ -56,19 +52,24 @@ static xnnc_status initialize(xnnc_model* model, size_t threads) {
 
 uint32_t xnnc_format_version(void) { return XNNC_FORMAT_VERSION; }
 
+size_t xnnc_concurrency(void) { return program->offload ? 1 : xnnc_usable_cpus(""); }
+
 xnnc_status xnnc_create(size_t threads, xnnc_model** result) {
+  REQUIRE(result);
   *result = NULL;
   if (threads > XNNC_MAX_THREADS) {
     return xnnc_fail(XNNC_BAD_INPUT, "%zu threads is over the limit of %d", threads, XNNC_MAX_THREADS);
   }
-  if (!cpuinfo_initialize()) return xnnc_fail(XNNC_UNSUPPORTED_CPU, "cannot identify this CPU");
-  const char* missing = program->missing_feature();
+  const char* missing = xnnc_missing_feature(program->features);
   if (missing) {
     return xnnc_fail(XNNC_UNSUPPORTED_CPU, "the library needs %s, which this CPU lacks; compile with another --target", missing);
   }
+  XNNC_TRY(xnnc_watch_for_forks());
   xnnc_model* model = calloc(1, sizeof *model);
   if (!model) return xnnc_out_of_memory();
+  const xnnc_float_mode callers = xnnc_swap_float_mode(XNNC_DEFAULT_FLOATS);
   const xnnc_status status = initialize(model, threads);
+  xnnc_swap_float_mode(callers);
   if (status == XNNC_OK) {
     *result = model;
   } else {
@@ -80,8 +81,10 @@ xnnc_status xnnc_create(size_t threads, xnnc_model** result) {
 void xnnc_destroy(xnnc_model* model) {
   if (!model) return;
   if (program->destroy_regions) program->destroy_regions(model);
+  const xnnc_float_mode callers = xnnc_swap_float_mode(XNNC_DEFAULT_FLOATS);
   if (program->offload) program->offload->destroy(model);
-  pthreadpool_destroy(model->pool);
+  xnnc_swap_float_mode(callers);
+  xnnc_destroy_team(&model->team);
   for (size_t i = 0; model->inputs && i < port_count(); i++) {
     free(model->inputs[i].shape);
     free(model->inputs[i].own.data);
@@ -108,6 +111,7 @@ const xnnc_tensor* xnnc_output(const xnnc_model* model, size_t index) {
 }
 
 static xnnc_status set_shape(xnnc_port* input, const int64_t* declared, const int64_t* shape) {
+  if (!shape && input->tensor.rank) return xnnc_fail(XNNC_BAD_INPUT, "the shape of input '%s' is NULL", input->tensor.name);
   for (size_t axis = 0; axis < input->tensor.rank; axis++) {
     if (declared[axis] >= 0 && shape[axis] != declared[axis]) {
       return xnnc_fail(XNNC_BAD_INPUT, "axis %zu of input '%s' must have length %" PRId64 ", not %" PRId64,
@@ -123,6 +127,8 @@ static xnnc_status set_shape(xnnc_port* input, const int64_t* declared, const in
 }
 
 xnnc_status xnnc_set_shapes(xnnc_model* model, const int64_t* const* input_shapes) {
+  REQUIRE(model);
+  if (program->input_count) REQUIRE(input_shapes);
   model->has_shapes = !has_dynamic_inputs();
   for (size_t i = 0; i < program->input_count; i++) {
     XNNC_TRY(set_shape(&model->inputs[i], program->tensors[i].shape, input_shapes[i]));
@@ -132,10 +138,7 @@ xnnc_status xnnc_set_shapes(xnnc_model* model, const int64_t* const* input_shape
   return XNNC_OK;
 }
 
-xnnc_status xnnc_run(xnnc_model* model, const void* const* inputs, void* const* outputs) {
-  if (!model->has_shapes) {
-    return xnnc_fail(XNNC_BAD_INPUT, "the model has dynamic inputs; call xnnc_set_shapes first");
-  }
+static xnnc_status run(xnnc_model* model, const void* const* inputs, void* const* outputs) {
   for (size_t i = 0; i < program->input_count; i++) XNNC_TRY(xnnc_place_input(&model->inputs[i], inputs[i]));
   for (size_t i = 0; i < program->output_count; i++) model->outputs[i].given = outputs ? outputs[i] : NULL;
   XNNC_TRY(program->run(model));
@@ -147,4 +150,20 @@ xnnc_status xnnc_run(xnnc_model* model, const void* const* inputs, void* const* 
   return XNNC_OK;
 }
 
-void xnnc_profile(xnnc_model* model, uint64_t* nanoseconds) { model->profile = nanoseconds; }
+xnnc_status xnnc_run(xnnc_model* model, const void* const* inputs, void* const* outputs) {
+  REQUIRE(model);
+  if (program->input_count) REQUIRE(inputs);
+  if (!model->has_shapes) {
+    return xnnc_fail(XNNC_BAD_INPUT, "the model has dynamic inputs; call xnnc_set_shapes first");
+  }
+  const xnnc_float_mode callers = xnnc_swap_float_mode(XNNC_DEFAULT_FLOATS);
+  xnnc_begin_run(&model->team);
+  const xnnc_status status = run(model, inputs, outputs);
+  xnnc_end_run(&model->team);
+  xnnc_swap_float_mode(callers);
+  return status;
+}
+
+void xnnc_profile(xnnc_model* model, uint64_t* nanoseconds) {
+  if (model) model->profile = nanoseconds;
+}

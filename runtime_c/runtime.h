@@ -2,13 +2,12 @@
 #ifndef XNNC_RUNTIME_H
 #define XNNC_RUNTIME_H
 
-#include <cpuinfo.h>
 #include <math.h>
-#include <pthreadpool.h>
 #include <stdbool.h>
 #include <string.h>
 #include <xnnpack.h>
 
+#include "pool.h"
 #include "xnnc.h"
 
 /* Every buffer that the runtime allocates is aligned to this, and readable this far past its end. */
@@ -40,13 +39,12 @@ typedef struct xnnc_port {
   xnnc_buffer own;
 } xnnc_port;
 
-typedef struct xnnc_region_state xnnc_region_state;
+typedef struct xnnc_regions xnnc_regions;
 typedef struct xnnc_dsp xnnc_dsp;
 typedef struct xnnc_watchdog xnnc_watchdog;
 
 struct xnnc_model {
-  pthreadpool_t pool; /* NULL for one thread. */
-  size_t threads;
+  xnnc_team team;
   xnnc_port* inputs;
   xnnc_port* outputs;
   bool has_shapes;
@@ -54,13 +52,10 @@ struct xnnc_model {
   xnnc_buffer arena;
   xnnc_buffer* buffers; /* For tensors whose size is dynamic. */
   xnnc_buffer scratch;  /* Cut into one part for each thread. */
-  xnnc_region_state* regions;
+  xnnc_regions* regions;
   xnnc_dsp* dsp;
   uint64_t* profile;
 };
-
-/* Computes tasks `begin` to `end`. Sets `failed` if an index was out of range. */
-typedef int32_t xnnc_kernel(const int64_t* arguments, void* scratch, int32_t* failed, int64_t begin, int64_t end);
 
 typedef struct xnnc_region {
   xnnc_status (*define)(xnn_subgraph_t subgraph);
@@ -104,7 +99,7 @@ typedef struct xnnc_offload {
 
 /* The generated part of a library. */
 typedef struct xnnc_program {
-  const char* (*missing_feature)(void);
+  const char* const* features; /* Of the CPU; ends with NULL. */
   const xnnc_tensor* tensors; /* The inputs, then the outputs. */
   size_t input_count;
   size_t output_count;
@@ -129,11 +124,24 @@ extern const xnnc_program xnnc_generated;
 extern const uint8_t* const xnnc_weights;
 extern const uint8_t* const xnnc_weights_end;
 
+/* cpu_count.c. It reads `root`/proc and `root`/sys. */
+size_t xnnc_usable_cpus(const char* root);
+
+/* cpu_features.c. Returns the first that this CPU lacks, or NULL. */
+const char* xnnc_missing_feature(const char* const* names);
+
+/* process.c */
+xnnc_status xnnc_watch_for_forks(void);
+void xnnc_lock_library(void);
+void xnnc_unlock_library(void);
+
 /* error.c */
 __attribute__((format(printf, 2, 3))) xnnc_status xnnc_fail(xnnc_status status, const char* format, ...);
 xnnc_status xnnc_out_of_memory(void);
 
-/* memory.c. Sizes are multiplied out here, so that one that overflows is an error. */
+/* memory.c. Returns aligned memory for `free`, or NULL. */
+void* xnnc_allocate(size_t bytes);
+/* Sizes are multiplied out here, so that one that overflows is an error. */
 xnnc_status xnnc_reserve(xnnc_buffer* buffer, size_t count, const int64_t* factors);
 /* Makes room for part `index`, of `bytes`, and keeps the parts before it. */
 xnnc_status xnnc_extend(xnnc_buffer* buffer, int64_t index, int64_t bytes);

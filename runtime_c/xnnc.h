@@ -1,8 +1,12 @@
 /* The interface of every library that xnnc compiles.
  *
  * Tensors are dense and row-major, in the machine's byte order, with the source model's layout.
- * A bool is one byte, 0 or 1; so is each element of a type narrower than a byte.
- * One xnnc_model serves one call at a time. Separate ones may run side by side. */
+ * A bool is one byte, true unless 0. Each element of a type narrower than a byte has a byte too.
+ *
+ * One xnnc_model serves one call at a time. Separate ones may run side by side; those of one library
+ * share its weights and divide the CPUs between them. A forked child may use and destroy any model
+ * that was not in a call, unless it uses a DSP. Calls ignore the thread's floating-point mode, and
+ * leave it as it was. After a call has failed, even for lack of memory, the model still works. */
 #ifndef XNNC_H
 #define XNNC_H
 
@@ -41,7 +45,12 @@ typedef struct xnnc_tensor {
 /* Compare with XNNC_FORMAT_VERSION before any other call. */
 XNNC_API uint32_t xnnc_format_version(void);
 
-/* With threads = 0, uses every CPU that this process may run on. */
+/* How many of this library's models are worth running at once: one for each CPU that the process's
+ * affinity and container allow, or 1 if it uses a DSP. */
+XNNC_API size_t xnnc_concurrency(void);
+
+/* With threads = 0, uses every CPU that the process's affinity and container allow. The threads
+ * start when a run first needs them. */
 XNNC_API xnnc_status xnnc_create(size_t threads, xnnc_model** model);
 XNNC_API void xnnc_destroy(xnnc_model* model);
 

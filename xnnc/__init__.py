@@ -4,21 +4,22 @@ import importlib
 from typing import TYPE_CHECKING
 
 from xnnc.core.errors import Error
-from xnnc.core.report import Report, TensorInfo
-from xnnc.core.tvm_import import import_tvm_alone
 from xnnc.loader import Model, load
 
 if TYPE_CHECKING:
     from xnnc import onnx_backend
     from xnnc.compiler import compile
+    from xnnc.core.report import Report, TensorInfo
 
 __all__ = ["Error", "Model", "Report", "TensorInfo", "compile", "load", "onnx_backend"]
 
 
 def __getattr__(name: str) -> object:
-    """Import TVM and onnx on first use, so that a program that only runs models never does."""
+    """Import on first use all that a program which only runs models does not need."""
+    if name in ("Report", "TensorInfo"):
+        return getattr(importlib.import_module("xnnc.core.report"), name)
     if name in ("compile", "onnx_backend"):
-        import_tvm_alone()
+        importlib.import_module("xnnc.core.tvm_import").import_tvm_alone()
     if name == "compile":
         return importlib.import_module("xnnc.compiler").compile
     if name == "onnx_backend":

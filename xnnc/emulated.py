@@ -6,14 +6,13 @@ import os
 import platform
 import subprocess
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xnnc.core.errors import Error
-from xnnc.library_file import LibraryFile, open_library, read_library
-from xnnc.loader import Array, Model, load
+from xnnc.library_file import LibraryFile, open_library
+from xnnc.loader import Array, Model, load, numpy_dtype
 
 _LENGTH = np.dtype(np.int64)
 
@@ -23,21 +22,22 @@ def load_or_emulate(
 ) -> Model:
     """Load a library as `xnnc.load` does. A foreign one is emulated, and `progress` is told."""
     with open_library(path) as file:
-        contents = read_library(file)
+        contents = LibraryFile(file)
     if contents.arch == platform.machine():
         return load(path, threads)
-    return EmulatedModel(Path(path), contents, threads, progress)
+    return EmulatedModel(contents, threads, progress)
 
 
 class EmulatedModel(Model):
     """Only runs and closes. Each run is a process of its own; QEMU_CPU names its CPU."""
 
     def __init__(
-        self, path: Path, file: LibraryFile, threads: int | None, progress: Callable[[str], None]
+        self, file: LibraryFile, threads: int | None, progress: Callable[[str], None]
     ) -> None:
         from xnnc.toolchain.guest import runner_command  # Native libraries need no toolchain.
 
-        self._describe(path, file.report, threads)
+        self._describe(file, threads)
+        self._input_dtypes = {info.name: numpy_dtype(info.dtype) for info in self.inputs}
         self._command = [*runner_command(file.arch, progress), self.path, str(threads or 0)]
         progress(f"the library is for {file.arch}, so it runs on an emulator, qemu-{file.arch}")
 
@@ -54,7 +54,8 @@ class EmulatedModel(Model):
             reason = process.stderr.decode(errors="replace").strip()
             raise Error(f"under qemu: {reason or f'exit status {process.returncode}'}")
         reply, outputs = io.BytesIO(process.stdout), {}
-        for info, dtype in zip(self.outputs, self._output_dtypes, strict=True):
+        for info in self.outputs:
+            dtype = numpy_dtype(info.dtype)
             shape = np.frombuffer(reply.read(len(info.shape) * _LENGTH.itemsize), _LENGTH).tolist()
             elements = bytearray(reply.read(math.prod(shape) * dtype.itemsize))
             outputs[info.name] = np.frombuffer(elements, dtype).reshape(shape)

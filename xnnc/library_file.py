@@ -1,102 +1,117 @@
-"""Reads a compiled library as data, without running any of its code."""
+"""Reads a compiled library as data, without running any of its code.
 
-import json
+Every `xnnc.load` goes through here, so it imports little and parses only what it must.
+"""
+
+import binascii
 import os
 import struct
-from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO
+from functools import cached_property
+from typing import TYPE_CHECKING, BinaryIO
 
 from xnnc.core.errors import Error
-from xnnc.core.report import REPORT_SECTION, Report
+from xnnc.elf_file import ElfFile
+
+if TYPE_CHECKING:
+    from xnnc.core.report import Report
 
 FORMAT_VERSION = 1  # XNNC_FORMAT_VERSION in xnnc.h.
-NOTICES_SECTION = ".xnnc_notices"
-
-_MAGIC = b"\x7fELF"
-_SHARED_OBJECT = (b"\x02\x01", 3)  # 64-bit, little-endian, ET_DYN.
-_FILE_HEADER = struct.Struct("<4s2s10xHH20xQ12xHH")
-_SECTION_HEADER = struct.Struct("<I20xQQ24x")
-_ARCHITECTURES = {62: "x86_64", 183: "aarch64"}
+REPORT_SECTION, NOTICES_SECTION, WEIGHTS_SECTION = ".xnnc_report", ".xnnc_notices", ".lrodata"
+SEAL_SECTION = ".xnnc_seal"
+SEAL = struct.Struct("<III")  # CRCs of the section table, of the weights, and of all else.
 
 
-@dataclass(frozen=True)
-class LibraryFile:
-    arch: str
-    report: Report
-
-
-def read_report(path: str | os.PathLike[str]) -> Report:
-    """Return the report of the compile that made the library at `path`."""
+def read_report(path: str | os.PathLike[str]) -> "Report":
+    """Return the report of the compile that made the library at `path`, if all of it is intact."""
     with open_library(path) as file:
-        return read_library(file).report
+        library = LibraryFile(file)
+        library.check_weights()
+        return library.report
 
 
 def read_notices(path: str | os.PathLike[str]) -> str:
     """Return the licence texts that the library at `path` carries."""
     with open_library(path) as file:
-        return _read_section(file, NOTICES_SECTION)[1].decode(errors="replace")
+        return LibraryFile(file).read_section(NOTICES_SECTION).decode(errors="replace")
 
 
 def open_library(path: str | os.PathLike[str]) -> BinaryIO:
+    def never_waiting(name: str, flags: int) -> int:  # As a named pipe would.
+        return os.open(name, flags | os.O_NONBLOCK)
+
     try:
-        return Path(path).open("rb")
+        return open(os.fspath(path), "rb", buffering=0, opener=never_waiting)
     except OSError as error:
         raise Error(f"cannot read {os.fspath(path)}: {error.strerror}") from None
 
 
-def read_library(file: BinaryIO) -> LibraryFile:
-    """Check that `file` is a whole library in the format that this xnnc knows."""
-    arch, section = _read_section(file, REPORT_SECTION)
-    return LibraryFile(arch, _parse_report(file.name, section))
+def seal_library(path: os.PathLike[str]) -> None:
+    """Write the checksums of a library that has just been linked."""
+    with open(path, "r+b", buffering=0) as file:
+        elf = ElfFile(file)
+        file.seek(elf.sections[SEAL_SECTION].start)
+        file.write(SEAL.pack(elf.layout_crc, _weights_crc(elf), _crc_of_the_rest(elf)))
 
 
-def _read_section(file: BinaryIO, name: str) -> tuple[str, bytes]:
-    """Return the file's architecture, and the contents of one section."""
-    size = os.fstat(file.fileno()).st_size
-
-    def read(offset: int, length: int) -> bytes:
-        if offset + length > size:
-            raise Error(
-                f"{file.name} is truncated: it has {size} of at least {offset + length} bytes"
-            )
-        return os.pread(file.fileno(), length, offset)
-
-    start = read(0, min(size, 64))
-    if not start.startswith(_MAGIC):
-        raise Error(f"{file.name} is not an xnnc library: {_describe_foreign(start)}")
-    _, encoding, kind, machine, table_at, count, names_index = _FILE_HEADER.unpack(
-        read(0, _FILE_HEADER.size)
-    )
-    if (encoding, kind) != _SHARED_OBJECT or names_index >= count:
-        raise Error(f"{file.name} is not an xnnc library: it is another kind of ELF file")
-
-    # The table ends the file, so no truncation goes unseen.
-    sections = list(_SECTION_HEADER.iter_unpack(read(table_at, count * _SECTION_HEADER.size)))
-    names = read(*sections[names_index][1:])
-    for name_at, offset, length in sections:
-        if names.startswith(name.encode() + b"\0", name_at):
-            return _ARCHITECTURES.get(machine, f"ELF machine {machine}"), read(offset, length)
-    raise Error(f"{file.name} is not an xnnc library: it has no {name} section")
+def find_weights(elf: ElfFile) -> range:
+    return elf.section(WEIGHTS_SECTION) if WEIGHTS_SECTION in elf.sections else range(0)
 
 
-def _describe_foreign(start: bytes) -> str:
-    if not start:
-        return "it is empty"
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer; run `git lfs pull`"
-    return "it is not an ELF file; `xnnc compile` makes a library from a model"
+def _weights_crc(elf: ElfFile) -> int:
+    return elf.crc([find_weights(elf)])
 
 
-def _parse_report(name: str, section: bytes) -> Report:
-    text = section.rstrip(b"\0")
-    try:
-        version = json.loads(text)["format_version"]
-        if version != FORMAT_VERSION:
-            raise Error(
-                f"{name} has format version {version}, but this xnnc reads version "
-                f"{FORMAT_VERSION}; compile the model again"
-            )
-        return Report.from_json(text)
-    except (ValueError, KeyError, TypeError) as error:
-        raise Error(f"{name} is damaged: its report cannot be read ({error})") from None
+def _crc_of_the_rest(elf: ElfFile) -> int:
+    weights = find_weights(elf)
+    seal = elf.sections.get(SEAL_SECTION, range(elf.size, elf.size))
+    rest = (0, weights.start), (weights.stop, seal.start), (seal.stop, elf.size)
+    return elf.crc(range(*bounds) for bounds in rest)
+
+
+class LibraryFile(ElfFile):
+    """A library in the format that this xnnc knows, intact but perhaps for its weights."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self._report_text = self.read_section(REPORT_SECTION).rstrip(b"\0")
+        self.model_crc = binascii.crc32(self._report_text)  # The report has the weights' digests.
+        seal = self.read_section(SEAL_SECTION) if SEAL_SECTION in self.sections else b""
+        layout_crc, weights_crc, crc = SEAL.unpack(seal) if len(seal) == SEAL.size else (0, 0, 0)
+        # CMake does not seal, and strip and patchelf, which change the layout, do not seal again.
+        self._sealed_weights = weights_crc if layout_crc == self.layout_crc else None
+        is_current = self._report_text.startswith(b'{"format_version":%d,' % FORMAT_VERSION)
+        if self._sealed_weights is None or not is_current:
+            self.report  # noqa: B018  (parsing it is the check)
+        self.identity = (_crc_of_the_rest(self), weights_crc, self.size)
+        if self._sealed_weights is not None and self.identity[0] != crc:
+            raise self._damaged("its checksum is wrong")
+
+    def check_weights(self) -> None:
+        if self._sealed_weights is not None and self._sealed_weights != _weights_crc(self):
+            raise self._damaged("the checksum of its weights is wrong")
+
+    @cached_property
+    def report(self) -> "Report":
+        import json
+
+        from xnnc.core.report import Report
+
+        try:
+            version = json.loads(self._report_text)["format_version"]
+            if version != FORMAT_VERSION:
+                raise Error(
+                    f"{self.name} has format version {version}, but this xnnc reads version "
+                    f"{FORMAT_VERSION}; compile the model again"
+                )
+            return Report.from_json(self._report_text)
+        except (ValueError, KeyError, TypeError) as error:
+            raise self._damaged(f"its report cannot be read ({error})") from None
+
+    def tensor_names(self, in_c: list[bytes]) -> list[str]:
+        """Return the names of the inputs and then the outputs, given them as C strings.
+
+        Only a name that may hold a NUL or a surrogate is worth parsing the report for.
+        """
+        if b"\\u0000" not in self._report_text and b"\\ud" not in self._report_text:
+            return [name.decode() for name in in_c]
+        return [info.name for info in (*self.report.inputs, *self.report.outputs)]

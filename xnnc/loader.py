@@ -1,25 +1,30 @@
-"""Runs a compiled library from Python. Imports neither TVM nor onnx."""
+"""Runs a compiled library from Python.
 
-import ctypes
+A first answer waits for this module, so it imports next to nothing that numpy has not.
+"""
+
+import _thread
 import os
-import platform
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from xnnc.c_interface import map_library, unmap_library
+from xnnc.context import Array, Context, Shape, numpy_dtype
 from xnnc.core.errors import Error
-from xnnc.core.report import Report, TensorInfo
-from xnnc.library_file import open_library, read_library
+from xnnc.library_file import LibraryFile, open_library
+from xnnc.mapped_library import MappedLibrary, map_library
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from numpy.typing import ArrayLike
+
+    from xnnc.core.report import Report, TensorInfo
+
+__all__ = ["Array", "Model", "format_shape", "load", "numpy_dtype"]
 
 MAX_THREADS = 1024  # XNNC_MAX_THREADS in xnnc.h.
 
@@ -29,19 +34,20 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> "Model":
     return Model(path, threads)
 
 
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """Return the dtype that a `TensorInfo` names."""
-    if name not in np.sctypeDict:
-        import ml_dtypes  # noqa: F401  (teaches numpy bfloat16 and the like)
-    return np.dtype(name)
-
-
 def format_shape(shape: Sequence[int | str]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
+class _Lane:
+    """Where one run at a time happens. Its lock guards its context, which is made when needed."""
+
+    def __init__(self) -> None:
+        self.lock = _thread.allocate_lock()
+        self.context: Context | None = None
+
+
 class Model:
-    """A loaded library. Threads may share it: their calls take turns, with the GIL released."""
+    """A loaded library. Threads may share it: their runs overlap, with the GIL released."""
 
     def __init__(self, path: str | os.PathLike[str], threads: int | None = None) -> None:
         if threads is not None and not (
@@ -49,82 +55,85 @@ class Model:
         ):
             raise Error(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
         with open_library(path) as file:
-            contents = read_library(file)
-            if contents.arch != platform.machine():
+            contents = LibraryFile(file)
+            if contents.arch != os.uname().machine:
                 raise Error(
-                    f"{file.name} is for {contents.arch}, not {platform.machine()}; "
+                    f"{file.name} is for {contents.arch}, not {os.uname().machine}; "
                     "`xnnc run` and `xnnc verify` run it under qemu"
                 )
-            self._library = map_library(file)
-        self._describe(path, contents.report, threads)
-        self._input_pointers = (ctypes.c_void_p * len(self.inputs))()
-        self._output_pointers = (ctypes.c_void_p * len(self.outputs))()
-        self._input_shapes: list[Shape] | None = None  # What the library is planned for.
-        self._output_shapes: list[Shape | None] = []  # None where the data decides.
-        self._lock = threading.Lock()
-        self._handle = ctypes.c_void_p()
-        self._release = weakref.finalize(self, _release, self._library, self._handle)
-        self._release.atexit = False  # A daemon thread may still be running it.
-        _MODELS.add(self)
+            self._library: MappedLibrary | None = map_library(file, contents)  # Until closed.
+        self._describe(contents, threads)
+        self._lanes, self._turns = [_Lane()], 0
+        self._profile: Array | None = None
         try:
-            self._create()
-        except Error:
+            context = self._open(self._lanes[0])
+        except Error as error:
             self.close()
-            raise
+            raise Error(f"cannot load {self.path}: {error}") from None
+        names = contents.tensor_names([t.name for t in (*context.inputs, *context.outputs)])
+        dtypes = (numpy_dtype(tensor.dtype.decode()) for tensor in context.inputs)
+        self._input_dtypes: dict[str, np.dtype[Any]] = dict(zip(names, dtypes, strict=False))
+        self._output_names = names[len(context.inputs) :]
+        _MODELS.add(self)
 
-    def _describe(self, path: str | os.PathLike[str], report: Report, threads: int | None) -> None:
-        self.path = Path(path).absolute()
-        self.report: Report = report
-        self.inputs: tuple[TensorInfo, ...] = report.inputs
-        self.outputs: tuple[TensorInfo, ...] = report.outputs
-        self._threads = threads
-        self._input_dtypes = {info.name: numpy_dtype(info.dtype) for info in self.inputs}
-        self._output_dtypes = [numpy_dtype(info.dtype) for info in self.outputs]
+    def _describe(self, contents: LibraryFile, threads: int | None) -> None:
+        self._contents, self._threads = contents, threads
+        name = contents.name
+        self._path = name if name.startswith("/") else f"{os.getcwd()}/{name}"
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    @property
+    def path(self) -> "Path":
+        from pathlib import Path
+
+        return Path(self._path)
+
+    @property
+    def report(self) -> "Report":
+        return self._contents.report
+
+    @property
+    def inputs(self) -> tuple["TensorInfo", ...]:
+        return self.report.inputs
+
+    @property
+    def outputs(self) -> tuple["TensorInfo", ...]:
+        return self.report.outputs
+
+    def run(self, inputs: Mapping[str, "ArrayLike"]) -> dict[str, Array]:
         """Return the outputs by name, in the model's order. The arrays are the caller's."""
         arrays = self._gather(inputs)
         shapes = [array.shape for array in arrays]
-        with self._lock:
-            if not self._handle:
-                self._create()
-            if shapes != self._input_shapes:
-                self._set_shapes(shapes)
-            results = [
-                None if shape is None else np.empty(shape, dtype)
-                for shape, dtype in zip(self._output_shapes, self._output_dtypes, strict=True)
-            ]
-            self._input_pointers[:] = [array.ctypes.data for array in arrays]
-            self._output_pointers[:] = [None if r is None else r.ctypes.data for r in results]
-            if self._library.xnnc_run(self._handle, self._input_pointers, self._output_pointers):
-                raise self._last_error()
-            return {
-                self.outputs[index].name: self._copy_output(index) if result is None else result
-                for index, result in enumerate(results)
-            }
+        lane = self._choose_lane()
+        with lane.lock:
+            context = lane.context or self._open(lane)
+            if shapes != context.shapes:
+                self._check_shapes(shapes, context.declared_shapes)
+                context.set_shapes(shapes)
+            if context.profile is not self._profile:
+                context.set_profile(self._profile)
+            return dict(zip(self._output_names, context.run(arrays)))  # noqa: B905  (it is slow)
 
     @contextmanager
-    def profile(self) -> Iterator[NDArray[np.uint64]]:
+    def profile(self) -> Iterator[np.ndarray[Any, np.dtype[np.uint64]]]:
         """Yield nanoseconds for each of `report.steps`, to which runs inside the block add.
 
         A "hexagon" step is a kernel on the DSP: it has packets on the emulator, and 0 on a device.
         """
-        nanoseconds = np.zeros(len(self.report.steps), np.uint64)
-        with self._lock:
-            if not self._handle:
-                self._create()
-            self._library.xnnc_profile(self._handle, nanoseconds.ctypes.data)
+        self._open_library()
+        self._profile = nanoseconds = np.zeros(len(self.report.steps), np.uint64)
         try:
             yield nanoseconds
         finally:
-            with self._lock:
-                if self._handle:
-                    self._library.xnnc_profile(self._handle, None)
+            self._profile = None
 
     def close(self) -> None:
-        """Free the model's memory and threads, once any run in progress has ended."""
-        with self._lock:
-            self._release()
+        """Free the model's memory and threads, once the runs in progress have ended."""
+        self._library = None
+        for lane in self._lanes:
+            with lane.lock:
+                context, lane.context = lane.context, None
+                if context:
+                    context.close()
 
     def __enter__(self) -> Self:
         return self
@@ -132,30 +141,43 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Path, int | None]]:
-        return load, (self.path, self._threads)
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[str, int | None, int]]:
+        return _unpickle, (self._path, self._threads, self._contents.model_crc)
 
     def __repr__(self) -> str:
         return f"<xnnc.Model {str(self.path)!r}>"
 
-    def _create(self) -> None:
-        if not self._release.alive:
-            raise Error(f"the model {self.path} is closed")
-        self._input_shapes = None
-        if self._library.xnnc_create(int(self._threads or 0), ctypes.byref(self._handle)):
-            raise Error(f"cannot load {self.path}: {self._last_error()}")
+    def _choose_lane(self) -> _Lane:
+        """Prefer the first, whose memory is warm. Two threads that choose one just take turns."""
+        lanes = self._lanes
+        for lane in lanes:
+            if not lane.lock.locked():
+                return lane
+        if len(lanes) < self._open_library().concurrency:
+            lanes.append(lane := _Lane())
+            return lane
+        self._turns += 1
+        return lanes[self._turns % len(lanes)]
+
+    def _open_library(self) -> MappedLibrary:
+        if library := self._library:
+            return library
+        raise Error(f"the model {self.path} is closed")
+
+    def _open(self, lane: _Lane) -> Context:
+        lane.context = Context(self._open_library(), self._threads)
+        return lane.context
 
     def _forget_parent(self) -> None:
-        """A forked child has none of the pool's threads, so it must not use or destroy the pool."""
-        self._lock = threading.Lock()
-        self._handle.value = None
+        """A forked child cannot use or free a context that was running, or that holds threads."""
+        for lane in self._lanes:
+            if lane.context:
+                lane.context.abandon()
+        self._lanes = [_Lane()]
 
-    def _last_error(self) -> Error:
-        return Error(self._library.xnnc_last_error().decode(errors="replace"))
-
-    def _gather(self, inputs: Mapping[str, ArrayLike]) -> list[Array]:
+    def _gather(self, inputs: Mapping[str, "ArrayLike"]) -> list[Array]:
         """Return the inputs in order, laid out as C wants them."""
-        if not isinstance(inputs, Mapping):
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):  # The first is faster.
             raise Error(f"run takes a dict of arrays by name, not {type(inputs).__name__}")
         if inputs.keys() != self._input_dtypes.keys():
             raise self._naming_error(inputs)
@@ -172,47 +194,30 @@ class Model:
             arrays.append(array)
         return arrays
 
-    def _naming_error(self, inputs: Mapping[str, ArrayLike]) -> Error:
+    def _naming_error(self, inputs: Mapping[str, "ArrayLike"]) -> Error:
         faults = [f"unknown input {name!r}" for name in inputs if name not in self._input_dtypes]
         faults += [f"missing input {name!r}" for name in self._input_dtypes if name not in inputs]
         expected = ", ".join(map(repr, self._input_dtypes)) or "no inputs"
         return Error(f"{', '.join(faults)}; the model takes {expected}")
 
-    def _set_shapes(self, shapes: list[Shape]) -> None:
-        for info, shape in zip(self.inputs, shapes, strict=True):
-            if len(shape) != len(info.shape) or any(
-                isinstance(wanted, int) and wanted != given
-                for wanted, given in zip(info.shape, shape, strict=True)
+    def _check_shapes(self, shapes: list[Shape], declared: list[Shape]) -> None:
+        for index, (shape, wanted) in enumerate(zip(shapes, declared, strict=True)):
+            if len(shape) != len(wanted) or any(
+                length not in (-1, given) for length, given in zip(wanted, shape, strict=True)
             ):
+                info = self.inputs[index]
                 raise Error(
                     f"input {info.name!r} has shape {format_shape(shape)}, "
                     f"but must be {format_shape(info.shape)}"
                 )
-        self._input_shapes = None  # A failure may leave the library with no plan.
-        rows = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
-        table = (ctypes.c_void_p * len(rows))(*map(ctypes.addressof, rows))
-        if self._library.xnnc_set_shapes(self._handle, table):
-            raise self._last_error()
-        planned = (self._output(index).dimensions() for index in range(len(self.outputs)))
-        self._output_shapes = [None if -1 in shape else shape for shape in planned]
-        self._input_shapes = shapes
-
-    def _output(self, index: int) -> Any:
-        return self._library.xnnc_output(self._handle, index).contents
-
-    def _copy_output(self, index: int) -> Array:
-        tensor = self._output(index)
-        array = np.empty(tensor.dimensions(), self._output_dtypes[index])
-        if array.size:
-            ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
-        return array
 
 
-def _release(library: ctypes.CDLL, handle: ctypes.c_void_p) -> None:
-    if handle:
-        library.xnnc_destroy(handle)
-        handle.value = None
-    unmap_library(library)
+def _unpickle(path: str, threads: int | None, model_crc: int) -> Model:
+    model = Model(path, threads)
+    if model._contents.model_crc != model_crc:
+        model.close()
+        raise Error(f"{path} is no longer the model that was pickled")
+    return model
 
 
 def _after_fork() -> None:

@@ -2,7 +2,7 @@ import pytest
 
 import xnnc
 from tests.support import samples
-from xnnc.library_file import read_notices, read_report
+from xnnc.library_file import read_notices, read_report, seal_library
 
 DAMAGE = {
     "empty": (lambda data: b"", "it is empty"),
@@ -48,6 +48,7 @@ def test_no_library(tmp_path, name, message):
 def test_another_architecture_can_be_inspected_but_not_loaded(dense, tmp_path):
     data = dense.read_bytes()
     (tmp_path / "other.so").write_bytes(data[:18] + b"\xf3\0" + data[20:])
+    seal_library(tmp_path / "other.so")
     assert read_report(tmp_path / "other.so") == read_report(dense)
     with pytest.raises(xnnc.Error, match="is for ELF machine 243"):
         xnnc.load(tmp_path / "other.so")

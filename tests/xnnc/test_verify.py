@@ -5,7 +5,7 @@ import pytest
 import xnnc
 from tests.support import samples
 from xnnc.feeds import make_feeds
-from xnnc.library_file import read_report
+from xnnc.library_file import read_report, seal_library
 from xnnc.relay_frontend.index_ranges import index_ranges
 from xnnc.verify import references, verify
 
@@ -35,6 +35,7 @@ def miscompile(monkeypatch):
             built = read_report(output).nodes[2]
             data = output.read_bytes().replace(built.digest.encode(), honest.digest.encode())
             output.write_bytes(data.replace(b'"op":"Cos"', b'"op":"Sin"'))
+            seal_library(output)
 
         monkeypatch.setattr(xnnc, "compile", faulty_compile, raising=False)
 

@@ -4,8 +4,6 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-REPORT_SECTION = ".xnnc_report"
-
 
 @dataclass(frozen=True)
 class TensorInfo:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xnnc.core.c_text import c_string
 from xnnc.core.machine import Machine
-from xnnc.core.report import REPORT_SECTION, StepReport
+from xnnc.core.report import StepReport
 from xnnc.emit.regions import HexagonRegions, XnnpackRegions
 from xnnc.emit.steps import Steps, describe, write_check
 from xnnc.emit.writer import Writer, c_struct, c_table
@@ -15,6 +15,7 @@ from xnnc.ir import dims
 from xnnc.ir.dims import Atom, Sym
 from xnnc.ir.graph import Model, Node, Tensor
 from xnnc.ir.weights import ALIGNMENT, Weights
+from xnnc.library_file import REPORT_SECTION, WEIGHTS_SECTION
 from xnnc.passes.loops.codegen import Kernels
 from xnnc.passes.memory import MemoryPlan
 
@@ -23,9 +24,9 @@ DSP_SUBFOLDER = "dsp"
 
 DATA_ASSEMBLY = f"""\
 #ifdef __x86_64__
-.section .lrodata,"al"
+.section {WEIGHTS_SECTION},"al"
 #else
-.section .lrodata,"a"
+.section {WEIGHTS_SECTION},"a"
 #endif
 .balign {ALIGNMENT}
 .Lstart:
@@ -52,13 +53,8 @@ class Program:
     steps: tuple[StepReport, ...]
 
 
-def _function(head: str, lines: Sequence[str], result: str = "XNNC_OK") -> str:
-    return "\n".join([f"static {head} {{", *lines, f"  return {result};", "}\n"])
-
-
-def _missing_feature(machine: Machine) -> str:
-    tests = [f'  if (!cpuinfo_has_x86_{name}()) return "{name}";' for name in machine.features]
-    return _function("const char* missing_feature(void)", tests, "NULL")
+def _function(head: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"static {head} {{", *lines, "  return XNNC_OK;", "}\n"])
 
 
 def _tensor_row(name: str, tensor: Tensor) -> str:
@@ -119,7 +115,7 @@ def emit_program(
     steps.write(graph.nodes[len(checks) :])
     names, tensors = (*model.input_names, *model.output_names), (*graph.inputs, *graph.outputs)
     fields: dict[str, object] = {
-        "missing_feature": "missing_feature",
+        "features": "features",
         "tensors": "tensors",
         "input_count": len(graph.inputs),
         "output_count": len(graph.outputs),
@@ -139,7 +135,7 @@ def emit_program(
         "".join(f"xnnc_kernel {name};\n" for name in kernels.names),
         *regions,
         c_table("xnnc_tensor tensors", list(map(_tensor_row, names, tensors))),
-        _missing_feature(machine),
+        c_table("char* const features", [*map(c_string, machine.features), "NULL"]),
         bind_shapes,
         _function("xnnc_status run(xnnc_model* m)", [*locals_, *steps.c.lines]),
         c_struct("const xnnc_program xnnc_generated", fields),

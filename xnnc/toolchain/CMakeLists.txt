@@ -30,8 +30,7 @@ set_target_properties(${name}_objects PROPERTIES
 set_source_files_properties(program.c PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(data.S PROPERTIES OBJECT_DEPENDS "${here}/weights.bin;${here}/report.json")
 
-set(archives libkernels.a xnnpack/libXNNPACK.a xnnpack/libmicrokernels-prod.a
-  xnnpack/libpthreadpool.a xnnpack/libcpuinfo.a)
+set(archives libkernels.a xnnpack/libXNNPACK.a xnnpack/libmicrokernels-prod.a xnnpack/libcpuinfo.a)
 list(TRANSFORM archives PREPEND "${here}/")
 set(system_libraries m pthread ${CMAKE_DL_LIBS})
 # program.c displaces the functions through which XNNPACK refers to kernels that it will not need.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xnnc
 from xnnc.core.machine import Machine
-from xnnc.library_file import NOTICES_SECTION
+from xnnc.library_file import NOTICES_SECTION, SEAL, SEAL_SECTION, seal_library
 from xnnc.toolchain.cache import ensure_entry, entry_path
 from xnnc.toolchain.glibc import LINK_INPUTS, capture_glibc, clang_command
 from xnnc.toolchain.tools import ZIG, run_tool
@@ -28,6 +28,12 @@ _LINK_FLAGS = (
     "--no-mmap-output-file",  # A full disk is then an error, not SIGBUS.
 )
 
+_SECTIONS = f"""\
+.section {NOTICES_SECTION},""
+.incbin "notices.txt"
+.section {SEAL_SECTION},""
+.zero {SEAL.size}
+"""
 _NOTICES_PREFACE = """\
 This library was compiled by xnnc and contains its runtime, under the Apache License 2.0
 (https://www.apache.org/licenses/LICENSE-2.0). It also contains the following software.
@@ -64,6 +70,7 @@ def link_library(
     run_tool(
         "link the library", [ZIG, "ld.lld", *options, *inputs, "-o", output.absolute()], folder
     )
+    seal_library(output)
 
 
 def _compiler(arch: str, xnnpack: Path) -> list[str]:
@@ -76,10 +83,8 @@ def build_runtime(arch: str, xnnpack: Path, progress: Callable[[str], None]) -> 
     def fill(result: Path, scratch: Path) -> None:
         progress("compiling the runtime")
         (scratch / "notices.txt").write_text(notices(xnnpack))
-        (scratch / "notices.s").write_text(
-            f'.section {NOTICES_SECTION},""\n.incbin "notices.txt"\n'
-        )
-        for source in [*RUNTIME_FOLDER.glob("*.c"), scratch / "notices.s"]:
+        (scratch / "sections.s").write_text(_SECTIONS)
+        for source in [*RUNTIME_FOLDER.glob("*.c"), scratch / "sections.s"]:
             command = [*_compiler(arch, xnnpack), *_RUNTIME_FLAGS, str(source)]
             run_tool("compile the runtime", [*command, "-o", result / f"{source.stem}.o"], scratch)
         header = (RUNTIME_FOLDER / "xnnc.h").read_text()
@@ -87,7 +92,7 @@ def build_runtime(arch: str, xnnpack: Path, progress: Callable[[str], None]) -> 
         (result / "exports.map").write_text(f"{{ global: {'; '.join(exports)}; local: *; }};\n")
 
     files = [(path.name, path.read_bytes()) for path in sorted(RUNTIME_FOLDER.glob("*.[ch]"))]
-    recipe = (files, _RUNTIME_FLAGS, _NOTICES_PREFACE, xnnpack.name)
+    recipe = (files, _RUNTIME_FLAGS, _SECTIONS, _NOTICES_PREFACE, xnnpack.name)
     return ensure_entry(entry_path(f"runtime-{arch}", recipe), fill, progress)
 
 

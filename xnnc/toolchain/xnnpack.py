@@ -1,4 +1,4 @@
-"""Builds XNNPACK, pthreadpool and cpuinfo, once, into the user's cache."""
+"""Builds XNNPACK and cpuinfo, once, into the user's cache."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from xnnc.toolchain.sources import PACKAGES, get_sources
 from xnnc.toolchain.tools import ZIG, run_tool, zig_target, zig_version
 
 # In link order.
-ARCHIVES = ("XNNPACK", "microkernels-prod", "pthreadpool", "cpuinfo")
+ARCHIVES = ("XNNPACK", "microkernels-prod", "cpuinfo")
 
 # The CPU is the baseline: CMake adds each microkernel's own -m flags.
 _C_FLAGS = (

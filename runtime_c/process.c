@@ -1,0 +1,37 @@
+/* Keeps what a library's models share sound across fork and dlclose. */
+#include <pthread.h>
+
+#include "runtime.h"
+
+/* What pthread_atfork and the C start files call. A library is linked without those files. */
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void* owner);
+void __cxa_finalize(void* owner);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool is_watching;
+
+void xnnc_lock_library(void) { pthread_mutex_lock(&lock); }
+
+void xnnc_unlock_library(void) { pthread_mutex_unlock(&lock); }
+
+static void enter_child(void) {
+  xnnc_forget_pools();
+  xnnc_unlock_library();
+}
+
+xnnc_status xnnc_watch_for_forks(void) {
+  xnnc_lock_library();
+  if (!is_watching) is_watching = __register_atfork(xnnc_lock_library, xnnc_unlock_library, enter_child, &lock) == 0;
+  const xnnc_status status = is_watching ? XNNC_OK : xnnc_out_of_memory();
+  xnnc_unlock_library();
+  return status;
+}
+
+/* The first try is made here, where no fork can find the lock held and unwatched. */
+__attribute__((constructor)) static void load(void) { xnnc_watch_for_forks(); }
+
+/* Neither workers nor fork handlers may outlive their code. */
+__attribute__((destructor)) static void unload(void) {
+  xnnc_stop_idle_pools();
+  __cxa_finalize(&lock);
+}
