@@ -24,13 +24,14 @@ from benchmarks.markdown import print_header, print_row
 class Chain:
     """A model under construction. An operand is a value's name, or an array that is a weight."""
 
-    def __init__(self) -> None:
+    def __init__(self, length: int) -> None:
+        self.length = length  # The top-level nodes that it is to have.
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
         self._random = np.random.default_rng(0)
 
     def random(self, *shape: int) -> np.ndarray:
-        return self._random.standard_normal(shape, np.float32) / 4
+        return np.asarray(self._random.standard_normal(shape, np.float32) / 4)
 
     def _name(self, operand: str | np.ndarray) -> str:
         if isinstance(operand, str):
@@ -46,6 +47,22 @@ class Chain:
 
 def elementwise(c: Chain, x: str) -> str:
     return c.op("Tanh", c.op("Add", c.op("Abs", c.op("Mul", x, c.random(8))), x))
+
+
+def scalars(c: Chain, x: str) -> str:
+    """Long runs of what the rewrites look through or merge."""
+    is_early = len(c.nodes) < c.length // 2
+    return c.op("Mul", x, c.random()) if is_early else c.op("Relu", x)
+
+
+def branches(c: Chain, x: str) -> str:
+    def branch(op: str) -> onnx.GraphProto:
+        result = helper.make_empty_tensor_value_info(op)
+        return helper.make_graph([helper.make_node(op, [x], [op])], op, [], [result])
+
+    c.length -= 2  # The branches have a node each.
+    condition = c.op("Less", c.op("ReduceMax", x), c.random())
+    return c.op("If", condition, then_branch=branch("Neg"), else_branch=branch("Abs"))
 
 
 def products(c: Chain, x: str) -> str:
@@ -69,13 +86,14 @@ def dynamic(c: Chain, x: str) -> str:
 
 
 CHAINS: dict[str, Callable[[Chain, str], str]] = {
-    link.__name__: link for link in (elementwise, products, views, fan_out, dynamic)
+    link.__name__: link
+    for link in (elementwise, scalars, products, views, fan_out, dynamic, branches)
 }
 
 
 def make_chain(kind: str, length: int) -> onnx.ModelProto:
-    chain, ends = Chain(), ["x"]
-    while len(chain.nodes) < length:
+    chain, ends = Chain(length), ["x"]
+    while len(chain.nodes) < chain.length:
         ends.append(CHAINS[kind](chain, ends[-1]))
     last = chain.op("Concat", *ends[1:], axis=0) if kind == "fan_out" else ends[-1]
     shape = ["n", 8, "rows", 8] if kind == "dynamic" else [1, 8, 4, 8]

@@ -38,6 +38,7 @@ _GATED = (
 )
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "square")
 _DEEPEST = 6  # No activation's polynomial is nested further.
+_MOST_MERGED = 64  # Each merge copies the list of source nodes.
 
 
 def _polynomial(tensor: Tensor, variable: Tensor, depth: int = _DEEPEST) -> Polynomial | None:
@@ -63,7 +64,9 @@ def _same(a: Polynomial | None, b: Polynomial) -> bool:
 
 def _unscaled(tensor: Tensor, *op_names: str) -> Tensor:
     """Look past operations with a scalar."""
-    while node := made_by(tensor, *op_names):
+    for _ in range(_DEEPEST):
+        if not (node := made_by(tensor, *op_names)):
+            break
         if node.inputs[1].scalar is not None:
             tensor = node.inputs[0]
         elif node.inputs[0].scalar is not None and node.op != "divide":
@@ -168,18 +171,18 @@ def bound_to_clamp(node: Node, _: Private) -> Tensor | None:
 
 def merge_clamps(node: Node, private: Private) -> Tensor | None:
     inner = made_by(node.inputs[0], "clamp") if node.op == "clamp" else None
-    if not inner or not private(inner.output):
+    if not inner or not private(inner.output) or len(inner.sources) >= _MOST_MERGED:
         return None
     low, high = (min(max(v, node.attrs["low"]), node.attrs["high"]) for v in inner.attrs.values())
     with origin((*inner.sources, *node.sources)):
         return ops.apply("clamp", inner.inputs[0], low=low, high=high)
 
 
-def _split_scale_of_view(tensor: Tensor) -> tuple[Tensor, float]:
+def _split_scale_of_view(tensor: Tensor, depth: int = _DEEPEST) -> tuple[Tensor, float]:
     """Do as `_split_scale`, also through transposes and reshapes."""
     x, scale = _split_scale(tensor)
-    view = made_by(x, "transpose", "reshape")
-    source, inner_scale = _split_scale_of_view(view.inputs[0]) if view else (x, 1.0)
+    view = made_by(x, "transpose", "reshape") if depth else None
+    source, inner_scale = _split_scale_of_view(view.inputs[0], depth - 1) if view else (x, 1.0)
     return (ops.rebuild(view, [source])[0] if view and inner_scale != 1 else x), scale * inner_scale
 
 

@@ -6,6 +6,7 @@ run time and never shrink. Either way, memory is reused as soon as its last read
 
 import bisect
 import itertools
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -78,21 +79,27 @@ class _Arena:
 
     def __init__(self, alignment: int) -> None:
         self.alignment = alignment
-        self.taken: list[tuple[int, int]] = []  # Start and end, in order.
+        self.gaps: list[tuple[int, float]] = [(0, math.inf)]  # Start and end, in order.
+        self.ends: dict[int, int] = {}  # Of the blocks in use, by their starts.
         self.size = 0
 
     def allocate(self, size: int) -> int:
-        size, start = max(-(-size // self.alignment), 1) * self.alignment, 0
-        for next_start, next_end in self.taken:
-            if next_start - start >= size:
-                break
-            start = next_end
-        bisect.insort(self.taken, (start, start + size))
+        size = max(-(-size // self.alignment), 1) * self.alignment
+        at = next(at for at, (start, end) in enumerate(self.gaps) if end - start >= size)
+        start, end = self.gaps[at]
+        self.gaps[at : at + 1] = [(start + size, end)] if start + size < end else []
+        self.ends[start] = start + size
         self.size = max(self.size, start + size)
         return start
 
     def release(self, start: int) -> None:
-        del self.taken[bisect.bisect_left(self.taken, (start, start))]
+        end: float = self.ends.pop(start)
+        at = bisect.bisect_left(self.gaps, (start, start))
+        if self.gaps[at][0] == end:
+            end = self.gaps.pop(at)[1]
+        if at and self.gaps[at - 1][1] == start:
+            at, start = at - 1, self.gaps.pop(at - 1)[0]
+        self.gaps.insert(at, (start, end))
 
 
 def plan_memory(graph: Graph, alignment: int = ALIGNMENT) -> MemoryPlan:

@@ -1,6 +1,6 @@
 """The engine that applies rewrite rules, and the clean-up that follows it."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -14,6 +14,8 @@ CONTROL_FLOW = ("if", "loop")
 Private: TypeAlias = Callable[[Tensor], bool]
 # Builds a replacement for the node's outputs, or declines with None. Its inputs are rewritten.
 Rule: TypeAlias = Callable[[Node, Private], Tensor | Sequence[Tensor] | None]
+# The results of the nodes so far, by what they compute. A body adds to its own part.
+_Seen: TypeAlias = ChainMap[Hashable, tuple[Tensor, ...]]
 
 
 def made_by(tensor: Tensor, *op_names: str) -> Node | None:
@@ -53,7 +55,7 @@ class _Rewriter:
         self.replaced: dict[Tensor, Tensor] = {}
         self.readers: Counter[Tensor] = Counter()
 
-    def graph(self, graph: Graph, seen: dict[Hashable, tuple[Tensor, ...]]) -> Graph:
+    def graph(self, graph: Graph, seen: _Seen) -> Graph:
         self.readers.update({tensor: len(users) for tensor, users in graph.users.items()})
         with tracing() as nodes:
             for node in graph.nodes:
@@ -65,10 +67,12 @@ class _Rewriter:
                             self.readers[new] += self.readers[old]
         return Graph(graph.inputs, nodes, tuple(self.replaced.get(t, t) for t in graph.outputs))
 
-    def node(self, node: Node, seen: dict[Hashable, tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    def node(self, node: Node, seen: _Seen) -> tuple[Tensor, ...]:
         inputs = tuple(self.replaced.get(tensor, tensor) for tensor in node.inputs)
         if node.op in CONTROL_FLOW:
-            return ops.rebuild(map_bodies(node, lambda body: self.graph(body, dict(seen))), inputs)
+            return ops.rebuild(
+                map_bodies(node, lambda body: self.graph(body, seen.new_child())), inputs
+            )
         key = _identity(node, inputs)
         if key not in seen:
             seen[key] = self.apply_rules(node, inputs)
@@ -100,7 +104,7 @@ def _identity(node: Node, inputs: Sequence[Tensor]) -> Hashable:
 
 def rewrite(graph: Graph, *rules: Rule) -> Graph:
     """Give each node, in order, to the first rule that takes it. Repeated and dead nodes go."""
-    return remove_dead(_Rewriter(rules).graph(graph, {}))
+    return remove_dead(_Rewriter(rules).graph(graph, ChainMap()))
 
 
 def remove_dead(graph: Graph) -> Graph:

@@ -12,6 +12,7 @@ from xnnc.core.errors import Error, printable
 from xnnc.core.machine import find_machine
 from xnnc.core.options import Options
 from xnnc.core.report import PrecisionReport, Report
+from xnnc.core.scratch import replacing, scratch_folder
 from xnnc.emit.program import DATA_ASSEMBLY, REPORT_FILE, WEIGHTS_FILE, emit_program
 from xnnc.ir.graph import Model
 from xnnc.ir.relax import from_relax, to_relax
@@ -29,7 +30,6 @@ from xnnc.reporting.nodes import count_source_macs, report_nodes
 from xnnc.toolchain import link_library
 from xnnc.toolchain.omissions import omit_unused_kernels
 from xnnc.toolchain.project import write_project
-from xnnc.toolchain.scratch import scratch_folder
 from xnnc.tuning import Tuner
 
 _PROGRAM_FILE, _DATA_FILE = "program.c", "data.S"
@@ -60,10 +60,9 @@ def compile(
     say = progress or (lambda _: None)
     output = Path(output)
     try:
-        _check_output(output, model)
-        # The library is linked beside its destination, so that moving it there is atomic.
-        with scratch_folder() as folder, scratch_folder(output.parent) as staging:
-            draft = staging / "model.so"
+        if isinstance(model, str | os.PathLike) and output.exists() and output.samefile(model):
+            raise Error(printable(f"the output {output} is the model itself"))
+        with scratch_folder() as folder, replacing(output) as draft:
             say("importing the model")
             imported, cost = import_model(model, options), None
             if precision:
@@ -72,19 +71,11 @@ def compile(
             report = _build(imported, options, folder, draft, say, cost, dump=IrDump(dump_ir))
             if emit_c is not None:
                 write_project(Path(emit_c), folder, find_machine(target).arch, say)
-            draft.replace(output)
     except OSError as error:
         raise Error(printable(f"cannot compile to {output}: {error}")) from error
     except MemoryError as error:
         raise Error(printable(f"cannot compile to {output}: out of memory")) from error
     return report
-
-
-def _check_output(output: Path, model: Source) -> None:
-    if output.exists() and not output.is_file():
-        raise Error(printable(f"the output {output} exists, and is not a plain file"))
-    if output.exists() and isinstance(model, str | os.PathLike) and output.samefile(model):
-        raise Error(printable(f"the output {output} is the model itself"))
 
 
 def _build_trial(model: Model, backend: str, library: Path) -> None:

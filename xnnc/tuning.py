@@ -14,12 +14,12 @@ import filelock
 from xnnc import cpu_target
 from xnnc.core.errors import Error
 from xnnc.core.machine import Machine, find_machine
+from xnnc.core.scratch import replacing, scratch_folder
 from xnnc.feeds import make_feeds
 from xnnc.ir import dims, ops
 from xnnc.ir.graph import Graph, Model, Node, Tensor, trace
 from xnnc.loader import load
 from xnnc.toolchain.cache import cache_folder
-from xnnc.toolchain.scratch import scratch_folder
 
 RECORD_FORMAT = 1
 _FEWEST_MACS = 100_000  # Under this, a node takes too little time to matter or to measure.
@@ -102,9 +102,10 @@ class Tuner:
     def _keep(self, signature: str) -> None:
         with filelock.FileLock(self.path.with_suffix(".lock")):
             seconds = self._read() | {signature: self._seconds[signature]}
-            draft = self.path.with_suffix(".draft")
-            draft.write_text(json.dumps({"format": RECORD_FORMAT, "seconds": seconds}, indent=1))
-            draft.replace(self.path)
+            with replacing(self.path) as draft:
+                draft.write_text(
+                    json.dumps({"format": RECORD_FORMAT, "seconds": seconds}, indent=1)
+                )
 
     def _measure(self, node: Node, signature: str) -> None:
         """Time the backends by turns, so that both meet the same load, until their times repeat."""

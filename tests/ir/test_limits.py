@@ -12,7 +12,10 @@ from tests.differential.isolation import isolated
 from tests.mutation.caps import cap
 from tests.support.checks import check, graph, ints, model, node, random, single
 from tests.support.tflite_files import Net
+from xnnc.core.options import Options
 from xnnc.ir import limits
+from xnnc.passes import simplify
+from xnnc.relay_frontend import import_model
 
 X, DYNAMIC = random(2), {"v0": (np.float32, ["n"])}
 
@@ -143,6 +146,16 @@ def test_the_deepest_nesting_compiles():
 def test_a_chain_longer_than_python_s_stack_compiles():
     proto = chain("Neg", "", 1201, {"v0": X})
     check(proto, {"v0": X}, reference=lambda *_: [-X])
+
+
+def test_attention_after_more_views_than_python_s_stack_is_found():
+    proto = chain("Transpose", "", 2400, {"v0": random(2, 2)})
+    for item in proto.graph.node[1::2]:
+        item.CopyFrom(node("Mul", f"{item.input[0]} minus", item.output[0]))
+    steps = [node("MatMul", "v2400 v0", "s"), node("Softmax", "s", "p"), node("MatMul", "p v0")]
+    feed = {"v0": random(2, 2)}
+    proto = model([*proto.graph.node, *steps], feed, "y", {"minus": np.float32(-1)})
+    assert "attention" in {item.op for item in simplify(import_model(proto, Options()).graph).nodes}
 
 
 def test_a_wide_concatenation_keeps_its_order():

@@ -11,9 +11,9 @@ import pytest
 import xnnc
 from tests.differential.isolation import Died, isolated
 from tests.support import samples
+from xnnc.core.scratch import scratch_folder
 from xnnc.toolchain import xnnpack
 from xnnc.toolchain.cache import cache_folder
-from xnnc.toolchain.scratch import scratch_folder
 
 
 def compile_in(folder, name="model.so", *, at=None, stop=None, room=0, built=None):

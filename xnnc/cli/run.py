@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +9,10 @@ import numpy as np
 
 import xnnc
 from xnnc.cli.arguments import add_library, add_threads, positive
+from xnnc.cli.classes import print_classes, read_labels
 from xnnc.cli.images import FITS, IMAGE_SUFFIXES, Preparation, read_image
 from xnnc.cli.terminal import print_table, shell_word
+from xnnc.core.scratch import replacing
 from xnnc.emulated import load_or_emulate
 from xnnc.feeds import only_input, read_feeds, write_arrays
 from xnnc.loader import Array, format_shape
@@ -49,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     preparation = Preparation(arguments.mean, arguments.std, arguments.fit)
-    labels = _read_labels(arguments.labels) if arguments.labels else None
+    labels = read_labels(arguments.labels) if arguments.labels else None
     with load_or_emulate(arguments.library, arguments.threads, _tell) as model:
         outputs = model.run(_read_inputs(arguments.inputs, model.inputs, preparation))
     if arguments.output:
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     print_table(rows, "<<<<")
     if arguments.top or arguments.labels or arguments.softmax:
         scores = next(iter(outputs.values()))
-        _print_classes(scores, labels, arguments.top or _CLASSES_SHOWN, arguments.softmax)
+        print_classes(scores, labels, arguments.top or _CLASSES_SHOWN, arguments.softmax)
     return 0
 
 
@@ -88,30 +89,6 @@ def _read_inputs(
     return feeds
 
 
-def _read_labels(path: Path) -> list[str]:
-    try:
-        return path.read_text("utf-8", "replace").rstrip().splitlines()
-    except OSError as error:
-        raise xnnc.Error(f"cannot read {path}: {error.strerror}") from None
-
-
-def _print_classes(output: Array, labels: list[str] | None, count: int, softmax: bool) -> None:
-    if output.squeeze().ndim != 1:
-        shape = format_shape(output.shape)
-        raise xnnc.Error(f"the first output has shape {shape}, which is not one row of scores")
-    scores = output.ravel().astype(np.float64)
-    if labels is not None and len(labels) != scores.size:
-        raise xnnc.Error(f"there are {len(labels)} labels for {scores.size} classes")
-    if softmax:
-        scores = np.exp(scores - np.logaddexp.reduce(scores))
-    style = ".1%" if softmax else ".5g"
-    best = np.argsort(-scores, kind="stable")[:count]
-    print("Top classes:")
-    print_table(
-        [(f"{scores[i]:{style}}", str(i), labels[i] if labels else "") for i in best], ">><"
-    )
-
-
 def _numbers(text: str) -> list[float]:
     try:
         return [float(number) for number in text.split(",")]
@@ -123,11 +100,8 @@ def _numbers(text: str) -> list[float]:
 
 def _save(path: Path, outputs: dict[str, Array]) -> None:
     try:
-        if path.exists() and not path.is_file():
-            raise xnnc.Error(f"cannot write {path}: it is not a regular file")
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".xnnc-") as folder:
-            write_arrays(Path(folder, "outputs"), outputs)
-            Path(folder, "outputs").replace(path)
+        with replacing(path) as draft:
+            write_arrays(draft, outputs)
     except OSError as error:
         raise xnnc.Error(f"cannot write {path}: {error.strerror}") from None
 

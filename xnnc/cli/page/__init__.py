@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from xnnc.cli.arguments import add_optional_inputs, add_threads
-from xnnc.cli.bench import feeds_to_time, is_emulated
+from xnnc.cli.bench import feeds_to_time
 from xnnc.cli.page.document import Profile, render_page
+from xnnc.cli.profile import is_emulated
 from xnnc.cli.terminal import plural, shell_word
 from xnnc.core.errors import Error
 from xnnc.library_file import read_report

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from xnnc.core.errors import Error, printable
+
 _PREFIX, _LOCK = ".xnnc-scratch-", "lock"
 
 
@@ -26,3 +28,13 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
             fcntl.flock(lock, fcntl.LOCK_EX)
             Path(lock.name).rename(Path(name, _LOCK))  # So that no sweep sees it unlocked.
         yield Path(name)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield where to write a file, which becomes `path` all at once if the block succeeds."""
+    if path.exists() and not path.is_file():
+        raise Error(printable(f"cannot write {path}: it is not a regular file"))
+    with scratch_folder(path.parent) as folder:
+        yield folder / "draft"
+        (folder / "draft").replace(path)
