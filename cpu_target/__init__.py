@@ -1,8 +1,9 @@
 """The generated back end: fused, vectorised and threaded kernels for every operator."""
 
+from xnnc.core.machine import Machine
 from xnnc.cpu_target.advantage import advantage
 from xnnc.cpu_target.attention import ATTENTIONS
-from xnnc.cpu_target.integer_lowering import ARITHMETIC_LOWERINGS, WEIGHT_LOWERINGS
+from xnnc.cpu_target.integer_lowering import ARITHMETIC_LOWERINGS, weight_lowerings
 from xnnc.cpu_target.lowering import LOWERINGS
 from xnnc.cpu_target.operators import ANCHORS, generate
 from xnnc.cpu_target.pipeline import join_pipelines
@@ -24,10 +25,10 @@ def takes_composite(node: Node) -> bool:
     return node.op in ("quantized", "hybrid", "dequantize_weights") or _has_kernel(node)
 
 
-def lower(graph: Graph) -> Graph:
+def lower(graph: Graph, machine: Machine) -> Graph:
     """Turn every node that computes, and is in no region, into part of a `kernel` node."""
     graph = inline_composites(graph, lambda n: n.op == "dequantize_weights" or _has_kernel(n))
-    graph = inline_composites(rewrite(graph, *WEIGHT_LOWERINGS), _has_kernel)
+    graph = inline_composites(rewrite(graph, *weight_lowerings(machine)), _has_kernel)
     for rules in (*ARITHMETIC_LOWERINGS, *LOWERINGS):
         graph = rewrite(graph, *rules)
     return join_pipelines(fuse(graph, ANCHORS))

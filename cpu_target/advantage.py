@@ -7,7 +7,7 @@ for the node's types, and the memory that is touched where a region ends. Costs 
 from collections.abc import Iterator
 
 from xnnc.core.machine import Machine
-from xnnc.cpu_target.pair_products import PAIR_RATE
+from xnnc.cpu_target.byte_products import integer_rate
 from xnnc.ir import ops
 from xnnc.ir.graph import Node
 from xnnc.ir.ops.quantized import BYTES, NIBBLES, WEIGHTED, QuantizedWeights
@@ -15,10 +15,7 @@ from xnnc.passes.loops.kernel import typical
 from xnnc.passes.rewrite import made_by
 
 _BYTES_PER_CYCLE = 16  # To and from the second-level cache.
-_USUAL_VECTOR_BYTES = 32  # XNNPACK picks its kernels at load, so a low `target` does not slow it.
 _DECODE_CYCLES = 2  # For a generated kernel to turn one vector of integer weights into floats.
-# Multiply-adds in the time of one float32 one.
-_XNNPACK_PAIR_RATE, _DOT_PRODUCT_RATE = 1.4, 3.0
 
 
 def _parts(node: Node) -> Iterator[Node]:
@@ -35,23 +32,22 @@ def _boundary_cycles(node: Node) -> float:
 def _product_cycles(node: Node, product: Node, machine: Machine) -> tuple[float, float]:
     """Return the cycles of a generated kernel, and of XNNPACK's."""
     lanes, macs = machine.vector_bytes // 4, typical(ops.count_macs(node))
-    generated = library = macs / (2 * lanes)
-    weights = QuantizedWeights.of(product.inputs[1])
+    plain, weights = macs / (2 * lanes), QuantizedWeights.of(product.inputs[1])
     if not weights:
-        return generated, library
-    has_integer_input = made_by(product.inputs[0], "dequantize") is not None
-    if has_integer_input:
-        library /= _DOT_PRODUCT_RATE if machine.multiplies_bytes else _XNNPACK_PAIR_RATE
-    if has_integer_input and weights.values.dtype not in NIBBLES:
-        return generated / PAIR_RATE, library
-    return generated + _DECODE_CYCLES * weights.values.size / lanes, library
+        return plain, plain
+    library = plain
+    if any(made_by(part.inputs[0], "dequantize") for part in (node, product)):
+        library /= integer_rate(1 if machine.has_vnni else None, machine)
+        if weights.values.dtype not in NIBBLES:
+            return library, library
+    return plain + _DECODE_CYCLES * weights.values.size / lanes, library
 
 
 def advantage(node: Node, machine: Machine) -> str | None:
     """Say why `node` is better generated, or return None to leave it to XNNPACK."""
-    is_narrow = machine.arch == "x86_64" and machine.vector_bytes < _USUAL_VECTOR_BYTES
-    # Its neighbours are then in XNNPACK too, so there is no boundary to pay for.
-    if is_narrow or (machine.multiplies_bytes and _is_on_bytes(node)):
+    # A library for any CPU of its kind leaves to XNNPACK, which picks its kernels at load, what
+    # later ones do much faster. A node's neighbours then go there too, so no boundary is paid for.
+    if machine.name == "x86-64" or (machine.name == "aarch64" and _is_on_bytes(node)):
         return None
     product = next((part for part in _parts(node) if part.op in WEIGHTED), None)
     if not product:

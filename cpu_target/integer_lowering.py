@@ -4,11 +4,14 @@ An 8-bit activation is kept less its zero point, as int16: padding is then zero,
 needs no correction. Scales are merged, which can move a result by one step.
 """
 
+import functools
+
 import numpy as np
 
+from xnnc.core.machine import Machine
+from xnnc.cpu_target.byte_products import integer_rate, quads_per_group
 from xnnc.cpu_target.lowering import has_few_channels, is_depthwise, padded_input, retag
-from xnnc.cpu_target.pair_products import PAIR_RATE
-from xnnc.cpu_target.winograd import best_patch
+from xnnc.cpu_target.winograd_lowering import as_winograd
 from xnnc.ir import ops
 from xnnc.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from xnnc.ir.graph import Node, Tensor, constant, emit_many, origin
@@ -45,7 +48,7 @@ def dequantize_planes(node: Node, private: Private) -> Tensor | None:
     return sink_transpose(node, private) if is_image else None
 
 
-def integer_product(node: Node, _: Private) -> Tensor | None:
+def integer_product(node: Node, _: Private, machine: Machine) -> Tensor | None:
     """Multiply 8-bit activations by 8-bit weights in integers, and scale the sums."""
     weights = _weights(node)
     activations = made_by(node.inputs[0], "dequantize") if weights else None
@@ -64,16 +67,26 @@ def integer_product(node: Node, _: Private) -> Tensor | None:
     zeros = np.broadcast_to(weights.spread(weights.zero_point).ravel(), scales.shape)
     if values.dtype == UINT8:
         values, zeros = ((array ^ 128).view(INT8) for array in (values, zeros))
-    patch = best_patch(node, PAIR_RATE) if is_conv and q.rank == 4 and not zeros.any() else None
-    if patch:  # Its sums are not exact, but they are off by far less than a step of the result.
+    signed = np.moveaxis(values, 0, -1).reshape(-1, scales.size) if is_conv else values
+    unsigned_zero = ops.cast(zero_point, INT16) + 128 * (q.dtype == INT8)
+    quads = None
+    if node.attrs.get("groups", 1) == 1:
+        is_one_sided = unsigned_zero.scalar == 0
+        quads = quads_per_group(signed, int(q.shape[-1]), machine, is_one_sided=is_one_sided)
+    if is_conv and q.rank == 4 and not zeros.any():
         steps = ops.cast(_centred(q, zero_point), FLOAT32)
-        real = retag(node, "winograd", steps, constant(values), patch=patch)
-        return sum(node.inputs[2:], start=real * (scale * constant(scales)))
+        real = as_winograd(node, steps, values, plain_rate=integer_rate(quads, machine))
+        if real is not None:  # Its sums are off by far less than a step of the result.
+            return sum(node.inputs[2:], start=real * (scale * constant(scales)))
     # Steps along the depth come in pairs. The weights of an added step meet only zeros.
     last = [(0, 0)] * (q.rank - 1) + [(0, is_odd)]
     values = np.pad(values, last if is_conv else [(0, 1), (0, 0)]) if is_odd else values
     x = padded_input(node, ops.pad(_centred(q, zero_point), constant(0, INT16), pads=last))
-    sums = retag(node, "integer_product", x, constant(values), constant(zeros, INT16), dtype=INT32)
+    operands = x, constant(values), constant(zeros, INT16)
+    if quads:
+        sums = retag(node, "byte_product", *operands, unsigned_zero, dtype=INT32, quads=quads)
+    else:
+        sums = retag(node, "integer_product", *operands, dtype=INT32)
     real, columns = ops.cast(sums, FLOAT32), constant(scales)
     real = real * (scale * columns) if scale.size == 1 else real * scale * columns
     return sum(node.inputs[2:], start=real)
@@ -184,13 +197,12 @@ def fold_input_scale(node: Node, private: Private) -> tuple[Tensor, ...] | None:
     return ops.rebuild(node, [scaled.inputs[0], weights * scaled.inputs[1].scalar, *bias])
 
 
+def weight_lowerings(machine: Machine) -> tuple[Rule, ...]:
+    in_integers = functools.partial(integer_product, machine=machine)
+    return dequantize_planes, small_weights, in_integers, decoding_product
+
+
 # Each list is one rewrite, which looks for what the one before it made.
-WEIGHT_LOWERINGS: tuple[Rule, ...] = (
-    dequantize_planes,
-    small_weights,
-    integer_product,
-    decoding_product,
-)
 ARITHMETIC_LOWERINGS: tuple[tuple[Rule, ...], ...] = (
     (spell_dequantize, spell_quantize),
     (cancel_zero_points,),

@@ -1,9 +1,10 @@
 """Rewrites operators into the forms that this target has kernels for."""
 
-from xnnc.cpu_target.winograd import best_patch
+from xnnc.cpu_target.winograd_lowering import as_winograd
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import BFLOAT16, FLOAT32, working_type
 from xnnc.ir.graph import DType, Node, Tensor, constant, emit_many
+from xnnc.passes.loops.kernel import typical
 from xnnc.passes.rewrite import Private, Rule, made_by
 
 _FEW_CHANNELS = 4
@@ -47,17 +48,31 @@ def depthwise(node: Node, _: Private) -> Tensor | None:
 
 
 def winograd(node: Node, _: Private) -> Tensor | None:
-    if node.op != "conv" or node.output.rank > 4 or working_type(node.output.dtype) != FLOAT32:
+    if node.op != "conv" or working_type(node.output.dtype) != FLOAT32:
         return None
-    (x, weights, *bias), attrs = node.inputs, node.attrs
-    if not weights.is_constant or not (patch := best_patch(node)):
+    x, weights, *bias = node.inputs
+    return as_winograd(node, x, weights.array, *bias) if weights.is_constant else None
+
+
+def gate_weights(node: Node, private: Private) -> Tensor | None:
+    """Scale a 1x1 convolution's weights by each image's channel gates, if they are the fewer."""
+    gated = made_by(node.inputs[0], "multiply") if node.op == "conv" else None
+    if not gated or not private(node.inputs[0]) or node.output.dtype != FLOAT32:
         return None
-    if node.output.rank == 4:
-        return retag(node, "winograd", x, weights, *bias, patch=patch)
-    operands = [ops.unsqueeze(x, 1), ops.unsqueeze(weights, 1), *bias]
-    result = (ops.with_dim(node.output.shape, 0, x.shape[0], 1), x.dtype)
-    line = {"pads": ((0, 0), *attrs["pads"]), "patch": (1, *patch), "macs": ops.count_macs(node)}
-    return emit_many("winograd", operands, [result], line)[0]
+    (x, weights, *bias), (images, *pixels, filters) = node.inputs, node.output.shape
+    channels = x.shape[-1]
+    image, gates = sorted(gated.inputs, key=lambda tensor: tensor.shape != x.shape)
+    is_gate = image.shape == x.shape and gates.shape == (images, *[1] * len(pixels), channels)
+    is_pointwise = weights.size == filters * channels and list(x.shape[1:-1]) == pixels
+    if not (is_gate and is_pointwise and weights.is_constant and set(node.attrs["strides"]) == {1}):
+        return None
+    if node.attrs["groups"] != 1 or typical(dims.product(pixels)) < 2 * typical(filters):
+        return None
+    matrix = constant(
+        weights.array.reshape(1, *weights.array.shape[:: weights.rank - 1]).swapaxes(1, 2)
+    )
+    rows = ops.view(image, (images, dims.product(pixels), channels))
+    return ops.matmul(rows, matrix * ops.view(gates, (images, channels, 1)), *bias)
 
 
 def padded_input(node: Node, x: Tensor) -> Tensor:
@@ -109,6 +124,6 @@ def has_few_channels(image: Tensor) -> bool:
 # Each list is one rewrite: a rule does not see what another in its list made.
 LOWERINGS: tuple[tuple[Rule, ...], ...] = (
     (late_bias,),
-    (matrix_times_vector, depthwise, winograd, pad_first),
+    (matrix_times_vector, depthwise, winograd, gate_weights, pad_first),
     (bfloat16_product, widen_left),
 )

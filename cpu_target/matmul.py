@@ -1,11 +1,12 @@
 """Matrix products, and convolutions as matrix products whose rows are windows of the input."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from xnnc.cpu_target.multiplier import Ahead, Multiplier, Panel, Results
-from xnnc.cpu_target.tiles import FIRST_CACHE_SHARE, SECOND_CACHE_SHARE, Tiling
+from xnnc.cpu_target.multiplier import Ahead, Multiplier, Panel, Results, Row, Tile
+from xnnc.cpu_target.tiles import CACHE_LINE, FIRST_CACHE_SHARE, SECOND_CACHE_SHARE, Sums, Tiling
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import working_type
@@ -15,6 +16,7 @@ from xnnc.passes.loops.storage import Memory, register_type
 from xnnc.passes.loops.tir import Cell, Value
 
 _NEAR_WEIGHTS = 2 * FIRST_CACHE_SHARE  # Bytes. More than this are fetched ahead of their use.
+_NEAR_RESULTS = SECOND_CACHE_SHARE
 _TILES_TO_DIVIDE = 16
 _FEWEST_TILES = 16  # For each fetch of a panel from beyond the second-level cache.
 
@@ -22,6 +24,8 @@ _FEWEST_TILES = 16  # For each fetch of a panel from beyond the second-level cac
 class Product:
     """A `matmul` or a `conv` of a padded input: a [rows, depth] by [depth, columns] product for
     each index in `batch`. Rows and depth are grids."""
+
+    left_itemsize = 4  # As the inner loop reads it.
 
     def __init__(self, kernel: Kernel, node: Node, *, by_line: bool = False) -> None:
         """With `by_line`, the caller asks for one line of an image at a time."""
@@ -36,6 +40,7 @@ class Product:
             self.rows[-1] if by_line else dims.product(self.rows)
         )
         self.tiling = self.multiplier.tiling
+        self.is_far = not by_line and typical(node.output.nbytes) > _NEAR_RESULTS
         self.right_bytes = (
             typical(self.multiplier.panel_size * self.tiling.panels) * right.dtype.itemsize
         )
@@ -100,33 +105,55 @@ class Product:
 
     # The loops.
 
+    def row_index(self, flat_row: Dim, line: Index) -> Index:
+        return *line, *unravel(flat_row, self.rows[len(line) :])
+
+    def left_row(self, batch: Index, flat_row: Dim, line: Index) -> Row:
+        row = self.row_index(flat_row, line)
+        self.code.integer(dims.total(row))  # Divides here, and not at every step.
+        return functools.partial(self.left, batch, row)
+
+    def prepare(self, batch: Index, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
+        """Do what a block of rows needs once, before any panel passes over it."""
+
+    def tile_sums(self, batch: Index, tile: Tile, rows: Sequence[Row]) -> Sums:
+        bias = self.bias(batch, tile.panel.number)
+        start = [list(map(bias, tile.columns))] * len(rows) if bias else None
+        return self.multiplier.sums(tile, rows, start)
+
+    def position(self, batch: Index, line: Index, flat_row: Dim, column: Dim) -> Index:
+        row = self.row_index(flat_row, line)
+        return (*row, batch[0] * self.columns + column) if self.is_conv else (*batch, *row, column)
+
     def run(self, batch: Index, panel: Panel, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
-        kernel, rows = self.kernel, self.rows[len(line) :]
-
-        def left(flat_row: Dim) -> Callable[[Index], Value]:
-            row = (*line, *unravel(flat_row, rows))
-            self.code.integer(dims.total(row))  # Divides here, and not at every step.
-            return functools.partial(self.left, batch, row)
-
-        def position(flat_row: Dim, column: Dim) -> Index:
-            row = (*line, *unravel(flat_row, rows))
-            return (
-                (*row, batch[0] * self.columns + column) if self.is_conv else (*batch, *row, column)
-            )
+        kernel, tiling, position = (
+            self.kernel,
+            self.tiling,
+            functools.partial(self.position, batch, line),
+        )
 
         def finish(results: Results) -> None:
             kernel.finish(self.node, [(position(row, at), value) for row, at, value in results])
 
-        self.multiplier.run(panel, tiles, left, finish, self.bias(batch, panel.number))
+        for tile in self.multiplier.tiles(panel, tiles):
+            if self.is_far:
+                first = panel.number * tiling.width
+                for row, at in itertools.product(
+                    tile.rows, range(0, tiling.width, CACHE_LINE // 4)
+                ):
+                    kernel.prefetch_finish(self.node, position(row, first + at))
+            rows = [self.left_row(batch, row, line) for row in tile.rows]
+            self.multiplier.deliver(tile, self.tile_sums(batch, tile, rows), finish)
 
     def line(self, position: Index) -> None:
         """Compute one line of an image. The weights must be constant, and in one group."""
+        self.prepare((0,), (0, self.tiling.tiles), position)
         for number in self.code.loop(self.tiling.panels):
             self.run((0,), self.stored_panel((0,), number), (0, self.tiling.tiles), position)
 
     def tiles_per_block(self) -> int:
         is_near = self.right_bytes <= SECOND_CACHE_SHARE
-        row_bytes = 4 * typical(dims.product(self.depth))
+        row_bytes = self.left_itemsize * typical(dims.product(self.depth))
         most = (FIRST_CACHE_SHARE if is_near else SECOND_CACHE_SHARE) // (
             self.tiling.height * row_bytes
         )
@@ -139,10 +166,12 @@ class Product:
         kernel, tiling, size = self.kernel, self.tiling, self.tiles_per_block()
         blocks = dims.ceildiv(tiling.tiles, size)
         if self.table:  # A block of rows stays in cache while every panel passes over it.
+            prepared = Cell(self.code.integer(-1))
             for *batch, block, number in kernel.tasks(*self.batch, blocks, tiling.panels):
-                self.run(
-                    tuple(batch), self.stored_panel(tuple(batch), number), tiling.block(block, size)
-                )
+                matrix, tiles = tuple(batch), tiling.block(block, size)
+                for _ in prepared.on_change(ravel((*batch, block), (*self.batch, blocks))):
+                    self.prepare(matrix, tiles)
+                self.run(matrix, self.stored_panel(matrix, number), tiles)
         else:  # A panel is packed once, and then serves every block of rows.
             memory = kernel.scratch(
                 self.multiplier.panel_size, working_type(self.node.output.dtype)

@@ -1,16 +1,18 @@
 """Multiplies rows of a left operand by one panel of a right operand, a register tile at a time."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from xnnc.cpu_target.tiles import Sums, Tiling, multiply, prefetch_share
+from xnnc.cpu_target.tiles import CACHE_LINE, Sums, Tiling
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
 from xnnc.passes.loops.kernel import Index, Kernel, ravel, typical
 from xnnc.passes.loops.storage import Memory
-from xnnc.passes.loops.tir import Value
+from xnnc.passes.loops.tir import Cell, Value
 
+Row: TypeAlias = Callable[[Index], Value]  # A row of the left operand, at each step.
 Results: TypeAlias = list[tuple[Dim, Dim, Value]]  # The row, columns and value of each vector.
 Finish: TypeAlias = Callable[[Results], None]
 
@@ -32,6 +34,25 @@ class Panel:
     memory: Memory
     start: Dim
     ahead: Ahead | None = None
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Some rows of one panel, whose sums fit in the registers."""
+
+    panel: Panel
+    place: Dim  # Among the tiles of its block,
+    neighbours: int  # of which there are up to this many.
+    rows: list[Dim]
+    width: Dim
+    columns: list[Dim]  # Of each vector, within the panel.
+
+    def prefetch(self, step: Dim, steps: Dim) -> None:
+        """Spread the fetching of the next weights over the block's steps, to hide its latency."""
+        if ahead := self.panel.ahead:
+            share = math.ceil(typical(ahead.size) / (self.neighbours * typical(steps)))
+            share = min(share, CACHE_LINE // ahead.memory.dtype.itemsize)
+            ahead.memory.buffer.prefetch(ahead.start + (self.place * steps + step) * share)
 
 
 @dataclass(frozen=True)
@@ -68,38 +89,42 @@ class Multiplier:
                 for column, _ in code.vector_loop(width, tiling.lanes):
                     panel.memory.store(start + column, read(step, column))
 
-    def run(
-        self,
-        panel: Panel,
-        tiles: tuple[Dim, Dim],
-        left: Callable[[Dim], Callable[[Index], Value]],
-        finish: Finish,
-        bias: Callable[[Dim], Value] | None = None,
-    ) -> None:
-        """Compute a range of tiles, and hand their vectors to `finish`.
-
-        `left(row)` gives that row as a function of the step. `bias` takes a column of the panel.
-        """
-        code, tiling, steps = self.kernel.code, self.tiling, dims.product(self.depth)
+    def tiles(self, panel: Panel, block: tuple[Dim, Dim]) -> Iterator[Tile]:
+        """Loop over a range of a panel's tiles."""
+        code, tiling = self.kernel.code, self.tiling
+        count = min(dims.bounds(block[1] - block[0])[1], typical(tiling.tiles))
         for width in tiling.panel_widths(code, panel.number):
             columns = tiling.vector_columns(code, width)
-            start = [bias(column) if bias else self.zero() for column in columns]
-            for tile, rows in tiling.row_tiles(code, *tiles):
+            for number, rows in tiling.row_tiles(code, *block):
+                yield Tile(panel, number - block[0], count, rows, width, columns)
 
-                def right(step: Index, tile: Dim = tile, count: int = len(columns)) -> list[Value]:
-                    at = ravel(step, self.depth)
-                    if ahead := panel.ahead:
-                        done = (tile - tiles[0]) * steps + at
-                        share = (
-                            min(dims.bounds(tiles[1] - tiles[0])[1], typical(tiling.tiles)) * steps
-                        )
-                        prefetch_share(ahead.memory, ahead.start, ahead.size, done, share)
-                    return [self.right_vector(panel, at, i * tiling.lanes) for i in range(count)]
+    def sums(self, tile: Tile, rows: Sequence[Row], start: Sums | None = None) -> Sums:
+        """Return `start`, or zero, plus the products of `rows` and the tile's panel."""
+        start = start or [[self.zero()] * len(tile.columns)] * len(rows)
+        cells = [list(map(Cell, row)) for row in start]
+        for step in self.kernel.code.grid(self.depth):
+            at = ravel(step, self.depth)
+            tile.prefetch(at, dims.product(self.depth))
+            vectors = [
+                self.right_vector(tile.panel, at, vector * self.tiling.lanes)
+                for vector in range(len(tile.columns))
+            ]
+            for read, sums in zip(rows, cells, strict=True):
+                element = read(step).spread(self.tiling.lanes)
+                for cell, vector in zip(sums, vectors, strict=True):
+                    cell.set(self.add_product(element, vector, cell.get()))
+        return [[cell.get() for cell in row] for row in cells]
 
-                lefts = list(map(left, rows))
-                sums = multiply([start] * len(rows), self.depth, lefts, right, self.add_product)
-                emit = self._whole_tile if dims.is_static(width) else self._from_stack
-                emit(sums, rows, panel.number * tiling.width, width, finish)
+    def deliver(self, tile: Tile, sums: Sums, finish: Finish) -> None:
+        """Hand the vectors of a tile to `finish`, without the columns that only fill them up."""
+        emit = self._whole_tile if dims.is_static(tile.width) else self._from_stack
+        emit(sums, tile.rows, tile.panel.number * self.tiling.width, tile.width, finish)
+
+    def run(
+        self, panel: Panel, block: tuple[Dim, Dim], left: Callable[[Dim], Row], finish: Finish
+    ) -> None:
+        for tile in self.tiles(panel, block):
+            self.deliver(tile, self.sums(tile, list(map(left, tile.rows))), finish)
 
     def _whole_tile(
         self, sums: Sums, rows: list[Dim], first: Dim, width: Dim, finish: Finish

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from xnnc.cpu_target import sequential
 from xnnc.cpu_target.attention import ATTENTIONS, generate_attention
+from xnnc.cpu_target.byte_products import ByteProduct
 from xnnc.cpu_target.decoding_product import DecodingProduct
 from xnnc.cpu_target.elementwise import generate_map
 from xnnc.cpu_target.lowering import has_few_channels
@@ -45,6 +46,7 @@ _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
     "conv": (Anchor(epilogue=True, absorbs=_conv_absorbs), _product(Product)),
     "mixed_product": (Anchor(epilogue=True, absorbs=_matmul_absorbs), _product(Product)),
     "integer_product": (_READS_VIEWS, _product(IntegerProduct)),
+    "byte_product": (_READS_VIEWS, _product(ByteProduct)),
     "bfloat16_product": (_READS_VIEWS, _product(Bfloat16Product)),
     "decoding_product": (_READS_VIEWS, _product(DecodingProduct)),
     **dict.fromkeys(

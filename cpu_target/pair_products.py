@@ -7,24 +7,17 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from xnnc.cpu_target.integer_instructions import add_pairs
 from xnnc.cpu_target.matmul import Product
 from xnnc.cpu_target.multiplier import Multiplier, Panel
 from xnnc.cpu_target.tiles import Tiling
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT32
-from xnnc.ir.graph import Array
 from xnnc.passes.loops.kernel import Index
 from xnnc.passes.loops.storage import Memory
 from xnnc.passes.loops.tir import Value
 
-PAIR_RATE = 1.5  # Integer multiply-adds in the time of one float32 one, as measured with AVX2.
-# By the number of sums. It adds two int16 products into each int32, so it never saturates.
-_INT16_PRODUCTS = {
-    4: "llvm.x86.sse2.pmadd.wd",
-    8: "llvm.x86.avx2.pmadd.wd",
-    16: "llvm.x86.avx512.pmaddw.d.512",
-}
 # TVM cannot spell LLVM's bfloat type, so this intrinsic is reached through a function that can.
 _BFLOAT16_PRODUCTS = """
 define linkonce_odr <16 x float> @add_pairs(<16 x float> %sums, <16 x i32> %a, <16 x i32> %b) {
@@ -62,12 +55,7 @@ class _IntegerMultiplier(_PairMultiplier):
         return weights - self.zero_points(panel, self.halves(first_column))
 
     def add_product(self, left: Value, right: Value, total: Value) -> Value:
-        halves, code = left.reinterpret("int16", right.lanes), self.kernel.code
-        if self.kernel.machine.arch == "x86_64":
-            name = _INT16_PRODUCTS[total.lanes]
-            return total + code.intrinsic(name, halves, right, result=("int32", total.lanes))
-        products = halves.cast("int32") * right.cast("int32")
-        return sum((products.pick(range(half, right.lanes, 2)) for half in (0, 1)), total)
+        return add_pairs(self.kernel.machine, total, left.reinterpret("int16", right.lanes), right)
 
 
 @dataclass(frozen=True)
@@ -90,14 +78,9 @@ class _PairProduct(Product):
         pair = super().left(batch, row, (*step[:-1], 2 * step[-1] + self.code.lane(2)))
         return pair.spread(2).reinterpret("int32", 1)
 
-    def paired(self, matrices: Array) -> Array:
-        """Pack [..., depth, columns] as [..., panels, pairs, width, 2]."""
-        panels = self.tiling.pack(matrices)
-        return panels.reshape(*panels.shape[:-2], -1, 2, self.tiling.width).swapaxes(-1, -2)
-
     @functools.cached_property
     def table(self) -> Memory:
-        return self.kernel.table(self.paired(self.as_matrices(self.node.inputs[1].array)))
+        return self.kernel.table(self.tiling.pack(self.as_matrices(self.node.inputs[1].array), 2))
 
 
 class IntegerProduct(_PairProduct):
@@ -110,7 +93,7 @@ class IntegerProduct(_PairProduct):
 
     def zero_points(self, panel: Panel, halves: Dim) -> Value:
         per_group = self.node.inputs[2].array.reshape(-1, 1, int(self.columns)).repeat(2, 1)
-        table = self.code.once(self, lambda: self.kernel.table(self.paired(per_group)))
+        table = self.code.once(self, lambda: self.kernel.table(self.tiling.pack(per_group, 2)))
         return table.load(dims.floordiv(panel.start, dims.product(self.depth)) + halves)
 
     def bias(self, batch: Index, panel: Dim) -> None:

@@ -6,6 +6,7 @@ the few lines of them that one window covers exist at a time, so they stay in th
 
 from dataclasses import replace
 
+from xnnc.cpu_target.byte_products import ByteProduct
 from xnnc.cpu_target.matmul import Product
 from xnnc.cpu_target.pair_products import IntegerProduct
 from xnnc.cpu_target.tiles import SECOND_CACHE_SHARE
@@ -18,7 +19,12 @@ from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, typical
 from xnnc.passes.loops.tir import Cell
 from xnnc.passes.rewrite import outline
 
-_PRODUCTS = {"conv": Product, "mixed_product": Product, "integer_product": IntegerProduct}
+_PRODUCTS = {
+    "conv": Product,
+    "mixed_product": Product,
+    "integer_product": IntegerProduct,
+    "byte_product": ByteProduct,
+}
 _SHORTEST_LINE = 24  # Pixels. Shorter ones use the weights too little for each time they are read.
 _SMALLEST = 256 * 1024
 

@@ -5,7 +5,7 @@ in panels, each a tile wide, so that a tile reads it as a single stream.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,9 +14,8 @@ import numpy as np
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Array, DType
-from xnnc.passes.loops.kernel import Index, Kernel, typical
-from xnnc.passes.loops.storage import Memory
-from xnnc.passes.loops.tir import Cell, Code, Value
+from xnnc.passes.loops.kernel import Kernel, typical
+from xnnc.passes.loops.tir import Code, Value
 
 # What is assumed of every core: each cycle it starts two loads and two multiply-adds, and one of
 # those takes about four cycles.
@@ -29,10 +28,10 @@ FIRST_CACHE_SHARE, SECOND_CACHE_SHARE = 16 * 1024, 256 * 1024
 Sums: TypeAlias = list[list[Value]]  # For each row of a tile, its vectors.
 
 
-def _step_cycles(rows: int, vectors: int) -> float:
+def _step_cycles(rows: int, vectors: int, latency: float) -> float:
     """Return the cycles for one step along the depth. Loads are not free even when they overlap."""
     loads = (rows + vectors) / _PORTS
-    return max(rows * vectors / _PORTS, loads, _LATENCY) + (loads + vectors / _PORTS) / 16
+    return max(rows * vectors / _PORTS, loads, latency) + (loads + vectors / _PORTS) / 16
 
 
 @dataclass(frozen=True)
@@ -55,27 +54,31 @@ class Tiling:
         *,
         height: int = 0,
         spare: int = 0,
+        unrolled: int = 1,
+        latency: float = _LATENCY,
     ) -> "Tiling":
-        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers."""
+        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers.
+
+        The operands of `unrolled` steps are in registers at once.
+        """
         lanes, registers = kernel.lanes(dtype), kernel.machine.vector_registers - spare
         options = [
             cls(rows, columns, tall, vectors, lanes)
             for tall in ([height] if height else range(1, min(_MOST_ROWS, typical(rows)) + 1))
             for vectors in range(1, min(_MOST_VECTORS, math.ceil(typical(columns) / lanes)) + 1)
-            if tall * vectors + (vectors if tall > 1 else 1) < registers
+            if tall * vectors + ((vectors if tall > 1 else 1) + 1) * unrolled <= registers
         ]
-        return min(options, key=lambda tiling: tiling.cycles_per_step)
+        return min(options, key=lambda tiling: tiling.cycles_per_step(latency))
 
-    @property
-    def cycles_per_step(self) -> float:
-        """The cycles that all tiles together take for one step along the depth."""
+    def cycles_per_step(self, latency: float = _LATENCY) -> float:
+        """Return the cycles that all tiles together take for one step along the depth."""
         rows = typical(self.rows)
         tiles = math.ceil(rows / self.height)
         whole, rest = divmod(math.ceil(typical(self.columns) / self.lanes), self.vectors)
         short, extra = divmod(rows, tiles)
         return sum(
-            count
-            * (whole * _step_cycles(height, self.vectors) + bool(rest) * _step_cycles(height, rest))
+            count * panels * _step_cycles(height, vectors, latency)
+            for panels, vectors in ((whole, self.vectors), (bool(rest), rest))
             for height, count in ((short + 1, extra), (short, tiles - extra))
         )
 
@@ -118,66 +121,49 @@ class Tiling:
         for _ in code.when(dims.equal(panel, whole) if rest else 0):
             yield rest
 
+    @property
+    def _heights(self) -> tuple[int, Dim]:
+        """Return the height of the short tiles, and how many that are one taller come first.
+
+        They differ so little in order that none is too short to keep the core busy.
+        """
+        if isinstance(self.rows, int):
+            return divmod(self.rows, typical(self.tiles))
+        if self.height * self.vectors - self.vectors < _PORTS * _LATENCY:
+            return self.height, 0
+        return self.height - 1, dims.maximum(self.rows - self.tiles * (self.height - 1), 0)
+
     def first_row(self, tile: Dim) -> Dim:
         """Return where `tile` starts. One past the last tile gives the number of rows."""
-        if not isinstance(self.rows, int):
-            return dims.minimum(tile * self.height, self.rows)
-        short, tall = divmod(self.rows, typical(self.tiles))
-        return tile * short + dims.minimum(tile, tall)
+        short, tall = self._heights
+        return dims.minimum(tile * short + dims.minimum(tile, tall), self.rows)
 
     def row_tiles(self, code: Code, first: Dim, stop: Dim) -> Iterator[tuple[Dim, list[Dim]]]:
         """Loop over these tiles of a panel. Yields each tile's number and its rows."""
-        if not isinstance(self.rows, int):  # The last tile repeats its last row.
-            for tile in code.loop(stop, first):
-                yield (
-                    tile,
-                    [
-                        dims.minimum(tile * self.height + i, self.rows - 1)
-                        for i in range(self.height)
-                    ],
-                )
-            return
-        # Heights differ by at most one, so that no tile is too short to keep the core busy.
-        short, tall = divmod(self.rows, typical(self.tiles))
+        short, tall = self._heights
         for tile in code.loop(dims.minimum(stop, tall), first):
             yield tile, [tile * (short + 1) + i for i in range(short + 1)]
         for tile in code.loop(stop, dims.maximum(first, tall)):
-            yield tile, [tile * short + tall + i for i in range(short)]
+            rows = [tile * short + tall + i for i in range(short)]
+            if not isinstance(self.rows, int):  # Too few rows to fill the tiles repeat the last.
+                rows = [dims.minimum(row, self.rows - 1) for row in rows]
+            yield tile, rows
 
-    def pack(self, matrices: Array) -> Array:
-        """Turn [..., depth, columns] into [..., panels, depth, width], filling up with zeros."""
+    def pack(self, matrices: Array, together: int = 1) -> Array:
+        """Turn [..., depth, columns] into [..., panels, depth, width], filling up with zeros.
+
+        Within a panel, `together` consecutive steps of a column lie side by side.
+        """
         *batch, depth, columns = matrices.shape
-        packed = np.zeros((*batch, -(-columns // self.width), depth, self.width), matrices.dtype)
+        shape = (*batch, -(-columns // self.width), depth // together, self.width, together)
+        packed = np.zeros(shape, matrices.dtype)
+        steps = matrices.reshape(*batch, -1, together, columns).swapaxes(-1, -2)
         for panel, start in enumerate(range(0, columns, self.width)):
-            part = matrices[..., start : start + self.width]
-            packed[..., panel, :, : part.shape[-1]] = part
-        return packed
+            part = steps[..., start : start + self.width, :]
+            packed[..., panel, :, : part.shape[-2], :] = part
+        return packed.reshape(*shape[:-3], depth, self.width)
 
     def vector_columns(self, code: Code, width: Dim) -> list[Dim]:
         """Return the columns of each vector in a panel that has `width` of them."""
         count = dims.bounds(dims.ceildiv(width, self.lanes))[1]
         return [vector * self.lanes + code.lane(self.lanes) for vector in range(count)]
-
-
-def multiply(
-    start: Sums,
-    depth: Sequence[Dim],
-    left: Sequence[Callable[[Index], Value]],
-    right: Callable[[Index], list[Value]],
-    add_product: Callable[[Value, Value, Value], Value] = Value.fma,
-) -> Sums:
-    """Add to `start` the products of `left[row](step)` and `right(step)` over a grid of steps."""
-    cells = [[Cell(value) for value in row] for row in start]
-    for step in start[0][0].code.grid(depth):
-        vectors = right(step)
-        for read, sums in zip(left, cells, strict=True):
-            element = read(step).spread(sums[0].lanes)
-            for cell, vector in zip(sums, vectors, strict=True):
-                cell.set(add_product(element, vector, cell.get()))
-    return [[cell.get() for cell in row] for row in cells]
-
-
-def prefetch_share(memory: Memory, start: Dim, size: Dim, step: Dim, steps: Dim) -> None:
-    """Spread the fetching of `size` elements from `start` over `steps`, to hide its latency."""
-    share = min(math.ceil(typical(size) / typical(steps)), CACHE_LINE // memory.dtype.itemsize)
-    memory.buffer.prefetch(start + step * share)

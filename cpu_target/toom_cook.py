@@ -14,14 +14,25 @@ from numpy.polynomial.polynomial import polyfromroots
 from xnnc.ir.graph import Array
 from xnnc.passes.loops.tir import Value
 
-# More points would save more, but the error would no longer be close to that of a plain sum.
-_POINTS = (0, 1, -1, 2, -2)
-LARGEST_SIZE = len(_POINTS) + 1
+# By the size of the transform: the points that are used with both signs. They are the short binary
+# fractions that amplify rounding errors least.
+_PAIRS = {
+    1: (),
+    2: (),
+    3: (1,),
+    4: (1,),
+    5: (0.375, 1.25),
+    6: (0.625, 1.5),
+    7: (0.25, 0.875, 1.75),
+    8: (0.5, 1, 2),
+    9: (0.25, 0.625, 1.25, 2),
+}
+LARGEST_SIZE = max(_PAIRS)
 
 
 @dataclass(frozen=True)
 class Filtering:
-    """result = `output` @ (`scales` * (`filter` @ weights) * (`input` @ pixels))."""
+    """result = `output` @ ((`filter` @ weights) * (`input` @ pixels))."""
 
     outputs: int
     taps: int
@@ -31,8 +42,9 @@ class Filtering:
         return self.outputs + self.taps - 1
 
     @property
-    def _points(self) -> list[int]:
-        return list(_POINTS[: self.size - 1])
+    def _points(self) -> list[float]:
+        both_signs = [sign * point for point in _PAIRS[self.size] for sign in (1, -1)]
+        return both_signs + [0] * (self.size % 2 == 0)
 
     def _evaluation(self, count: int) -> Array:
         at_infinity = np.eye(count)[-1]
@@ -44,7 +56,8 @@ class Filtering:
 
     @cached_property
     def output(self) -> Array:
-        return self._evaluation(self.outputs).T
+        products = [np.prod([p - q for q in self._points if q != p]) for p in self._points]
+        return np.asarray(self._evaluation(self.outputs).T / [*products, 1])
 
     @cached_property
     def input(self) -> Array:
@@ -52,9 +65,10 @@ class Filtering:
         return np.array([*rows, polyfromroots(self._points)])
 
     @cached_property
-    def scales(self) -> Array:
-        products = [np.prod([p - q for q in self._points if q != p]) for p in self._points]
-        return np.array([*(1 / product for product in products), 1.0])
+    def amplification(self) -> float:
+        """How many times a plain sum's rounding error is to be expected."""
+        products = (self.input**2).sum(1) * (self.filter**2).sum(1)
+        return float(np.sqrt((self.output**2 @ products).mean() / self.taps))
 
 
 def _scaled_sum(factors: Array, values: Sequence[Value]) -> Value:
@@ -71,7 +85,7 @@ def transform(matrix: Array, values: Sequence[Value]) -> list[Value]:
     """Return `matrix @ values`, sharing the work of the points p and -p."""
     matrix, values = matrix.copy(), list(values)
     # Two columns that differ only in their signs need just the sum and difference of two values.
-    for at in range(1, matrix.shape[1] - 2, 2):
+    for at in range(0, matrix.shape[1] - 2, 2):
         a, b = matrix[:, at].copy(), matrix[:, at + 1].copy()
         if np.array_equal(abs(a), abs(b)):
             values[at : at + 2] = values[at] + values[at + 1], values[at] - values[at + 1]

@@ -1,96 +1,61 @@
-"""Convolution by Winograd's minimal filtering: up to four times fewer multiplications for 3x3.
+"""Convolution by Winograd's minimal filtering: up to five times fewer multiplications for 3x3.
 
 A block of image patches is transformed, each point of the transform is then one matrix product,
-and the results are transformed back. Rounding differs from a plain sum's by about 1e-6. A patch
-whose result is not finite is computed again plainly, so NaN and infinity spread no further than
-they should.
+and the results are transformed back. Rounding differs from a plain sum's by a few parts in a
+million. A patch whose result is not finite is computed again plainly, so NaN and infinity spread no
+further than they should.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Iterator
 
 import numpy as np
 
-from xnnc.cpu_target.multiplier import Panel
-from xnnc.cpu_target.tiles import Tiling, multiply, prefetch_share
-from xnnc.cpu_target.toom_cook import LARGEST_SIZE, Filtering, transform
+from xnnc.cpu_target.multiplier import Ahead, Multiplier, Panel, Tile
+from xnnc.cpu_target.tiles import SECOND_CACHE_SHARE, Tiling
+from xnnc.cpu_target.toom_cook import Filtering, transform
+from xnnc.cpu_target.winograd_lowering import FEW_PATCHES, count_patches
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Node
-from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, typical, unravel
+from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, unravel
 from xnnc.passes.loops.storage import Memory
 from xnnc.passes.loops.tir import Buffer, Cell, Value
 
-_BLOCK_BYTES = 256 * 1024  # Of transformed patches, which should stay in the second-level cache.
-# With few patches, fetching weights that were transformed beforehand (four times as many) takes
-# longer than transforming them, a few channels at a time. The file stays small, too.
-_FEW_PATCHES = 32
-_CHANNELS_AT_A_TIME = 32
+_CHANNELS_AT_A_TIME = 32  # When weights are transformed as they are used.
 _FEWEST_TILES = 2  # For each fetch of the weights.
 _SKEW = 16  # Elements between the points' matrices, so that they fall into different cache sets.
-# The cost in multiply-adds of transforming one pixel, and of transforming or fetching one weight.
-_PIXEL_COST, _WEIGHT_COST = 10, 4
-
-
-def _patches(node: Node, outputs: tuple[int, ...]) -> tuple[Dim, ...]:
-    batch, *lengths, _ = node.output.shape
-    return batch, *map(dims.ceildiv, lengths, outputs)
-
-
-def _transforms_late(node: Node, outputs: tuple[int, ...]) -> bool:
-    is_narrow = node.inputs[1].dtype != FLOAT32  # The user has chosen small weights.
-    return is_narrow or dims.bounds(dims.product(_patches(node, outputs)))[1] <= _FEW_PATCHES
-
-
-def best_patch(node: Node, plain_rate: float = 1) -> tuple[int, ...] | None:
-    """Return the outputs of a patch along each axis, or None if a plain convolution is as fast.
-
-    That does `plain_rate` multiply-adds in the time of one float32 one.
-    """
-    attrs = node.attrs
-    if {attrs["groups"], *attrs["strides"], *attrs["dilations"]} != {1}:
-        return None
-    filters, *window, channels = map(typical, node.inputs[1].shape)
-
-    def cost(outputs: tuple[int, ...]) -> float:
-        points = math.prod(m + r - 1 for m, r in zip(outputs, window, strict=True))
-        patches = typical(dims.product(_patches(node, outputs)))
-        products = filters * channels * (patches + _WEIGHT_COST)
-        return points * (products + patches * (filters + channels) * _PIXEL_COST)
-
-    choices = [range(1 + (r > 1), LARGEST_SIZE + 2 - r if r > 1 else 2) for r in window]
-    best = min(itertools.product(*choices), key=cost, default=None)
-    plain = typical(node.output.size) * math.prod(window) * channels / plain_rate
-    return best if best and cost(best) < 0.85 * plain else None
+_TRANSFORM_STEPS = 20  # Transforms take about as long as this many more channels would.
 
 
 class _Winograd:
     def __init__(self, kernel: Kernel, node: Node) -> None:
         self.kernel, self.code, self.node = kernel, kernel.code, node
-        self.weights = node.inputs[1].array
+        self.weights, self.is_late = node.inputs[1].array, node.attrs["late"]
         self.filters, *self.window, self.channels = self.weights.shape
         self.down, self.across = map(Filtering, node.attrs["patch"], self.window)
         self.points = self.down.size * self.across.size
-        self.patches = _patches(node, node.attrs["patch"])
-        self.count = dims.product(self.patches)
-        self.tiling = tiling = Tiling.choose(kernel, FLOAT32, self.count, self.filters)
-        self.lanes = tiling.lanes
-        self.is_late = _transforms_late(node, node.attrs["patch"])
-        most = max(_BLOCK_BYTES // (4 * self.points * self.channels * tiling.height), _FEWEST_TILES)
-        self.block = tiling.even_block(2 * _FEW_PATCHES // tiling.height if self.is_late else most)
+        self.patches = count_patches(node.output, node.attrs["patch"])
+        self.tiling = Tiling.choose(kernel, FLOAT32, dims.product(self.patches), self.filters)
+        self.lanes, height, width = self.tiling.lanes, self.tiling.height, self.tiling.width
+        most = max(SECOND_CACHE_SHARE // (4 * self.points * self.channels * height), _FEWEST_TILES)
+        self.block = self.tiling.even_block(2 * FEW_PATCHES // height if self.is_late else most)
         splits = self.is_late and self.channels % _CHANNELS_AT_A_TIME == 0
         self.depth = _CHANNELS_AT_A_TIME if splits else self.channels
         self.chunks = self.channels // self.depth
-        self.point_stride = self.block * tiling.height * self.depth + _SKEW
-        # [chunk, point, patch, channel] and [patch, point, filter].
-        self.pixels = kernel.scratch(self.chunks * self.points * self.point_stride, FLOAT32)
-        self.sums = kernel.scratch(self.block * tiling.height * self.points * tiling.width, FLOAT32)
+        self.multiplier = Multiplier(kernel, self.tiling, (self.depth,), "float32")
+        self.pixel_stride = self.block * height * self.depth + _SKEW
+        self.sum_stride = self.block * height * width + _SKEW
+        # [chunk, point, patch, channel] and [point, patch, filter].
+        self.pixels = kernel.scratch(self.chunks * self.points * self.pixel_stride, FLOAT32)
+        self.sums = kernel.scratch(self.points * self.sum_stride, FLOAT32)
         # [panel, channel, tap, filter].
         by_channel = self.weights.transpose(3, 1, 2, 0).reshape(-1, self.filters)
-        self.plain_weights = kernel.table(tiling.pack(by_channel))
-        self.scales = np.outer(self.down.scales, self.across.scales)
+        self.plain_weights = kernel.table(self.tiling.pack(by_channel))
 
     def generate(self) -> Work:
         kernel, code, tiling = self.kernel, self.code, self.tiling
@@ -101,14 +66,13 @@ class _Winograd:
             for _ in transformed.on_change(block):
                 for patch in code.loop(stop, first):
                     self.transform_pixels(self.corner(patch), patch - first)
-            for width in tiling.panel_widths(code, panel):
-                self.multiply(panel, tiling.vector_columns(code, width), tiles, first)
+            self.multiply(panel, tiles, first)
             for patch in code.loop(stop, first):
                 corner = self.corner(patch)
                 for column, lanes in self.vectors(panel):
                     self.transform_sums(corner, patch - first, panel, column, code.lane(lanes))
         per_tile = (
-            self.points * (self.channels + 2 * _PIXEL_COST) * tiling.height * tiling.vectors // 2
+            self.points * (self.channels + _TRANSFORM_STEPS) * tiling.height * tiling.vectors // 2
         )
         return Work(blocks * tiling.panels, tiling.tiles * tiling.panels * per_tile)
 
@@ -146,27 +110,27 @@ class _Winograd:
     def transform_pixels(self, corner: Index, slot: Dim) -> None:
         code, down, across = self.code, self.down, self.across
         stage = self.stage(self.points)
+        row: Dim
+        column: Dim
         for chunk in code.loop(self.chunks):
             for channel, lanes in code.vector_loop(self.depth, self.lanes):
                 lane = code.lane(lanes)
-                for column in range(across.size):
+                for column in code.loop(across.size):
                     pixels = [
                         self.pixel(corner, (row, column), chunk * self.depth + channel)
                         for row in range(down.size)
                     ]
                     for row, value in enumerate(transform(down.input, pixels)):
                         stage.store((row * across.size + column) * self.lanes + lane, value)
-                for row in range(down.size):
+                for row in code.loop(down.size):
                     values = [
                         stage.load((row * across.size + c) * self.lanes + lane)
                         for c in range(across.size)
                     ]
                     for column, value in enumerate(transform(across.input, values)):
                         point = chunk * self.points + row * across.size + column
-                        scaled = value * self.scales[row, column] if self.is_late else value
-                        self.pixels.store(
-                            point * self.point_stride + slot * self.depth + channel, scaled
-                        )
+                        address = point * self.pixel_stride + slot * self.depth + channel
+                        self.pixels.store(address, value)
 
     def plain_weight(self, panel: Dim, channel: Dim, tap: Index, column: Dim) -> Value:
         return self.plain_weights.load(self.plain_address(panel, channel, tap, column)).cast(
@@ -177,144 +141,131 @@ class _Winograd:
         shape = (self.tiling.panels, self.channels, *self.window, self.tiling.width)
         return ravel((panel, channel, *tap, column), shape)
 
-    def transformed_weights(self, panel: Dim, chunk: Dim, vectors: int) -> tuple[Memory, Dim, int]:
-        """Return memory that holds [point, channel, filter], its start, and the points' stride."""
-        kernel, code, tiling, down, across = (
-            self.kernel,
-            self.code,
-            self.tiling,
-            self.down,
-            self.across,
-        )
-        size = self.depth * tiling.width
-        if not self.is_late:
-            return code.once(self, self.transform_weights_now), panel * self.points * size, size
-        memory = code.once(self, lambda: kernel.scratch(self.points * (size + _SKEW), FLOAT32))
-        for channel, vector in code.grid((self.depth, vectors)):
-            column, at = vector * self.lanes + code.lane(self.lanes), chunk * self.depth + channel
-            taps = [
-                [self.plain_weight(panel, at, (r, c), column) for r in range(down.taps)]
-                for c in range(across.taps)
-            ]
-            halfway = zip(*(transform(down.filter, values) for values in taps), strict=True)
-            for point, value in enumerate(
-                v for row in halfway for v in transform(across.filter, row)
-            ):
-                memory.store(point * (size + _SKEW) + channel * tiling.width + column, value)
-        return memory, 0, size + _SKEW
-
-    def transform_weights_now(self) -> Memory:
-        both = np.kron(self.down.filter, self.across.filter) * self.scales.reshape(-1, 1)
-        points = both @ self.weights.transpose(1, 2, 3, 0).reshape(both.shape[1], -1)
-        return self.kernel.table(self.tiling.pack(points.astype(FLOAT32).reshape(-1, self.filters)))
-
-    def multiply(self, panel: Dim, columns: list[Dim], tiles: tuple[Dim, Dim], first: Dim) -> None:
-        code, tiling = self.code, self.tiling
-        zero = code.constant(0, "float32").spread(self.lanes)
+    def multiply(self, panel: Dim, tiles: tuple[Dim, Dim], first: Dim) -> None:
+        code, zero = self.code, self.multiplier.zero()
         for address, _ in code.vector_loop(
-            self.block * tiling.height * self.points * tiling.width * (self.chunks > 1), self.lanes
+            self.points * self.sum_stride * (self.chunks > 1), self.lanes
         ):
             self.sums.store(address, zero)
         for chunk in code.loop(self.chunks):
-            weights, start, stride = self.transformed_weights(panel, chunk, len(columns))
-            for point in code.loop(self.points):
-                right = Panel(panel, weights, start + point * stride)
-                for tile, rows in tiling.row_tiles(code, *tiles):
-                    slots = [row - first for row in rows]
-                    self.multiply_tile(right, columns, chunk, point, tile - tiles[0], slots)
+            points = self.late_points(panel, chunk) if self.is_late else self.stored_points(panel)
+            for point, weights in points:
+                for tile in self.multiplier.tiles(weights, tiles):
+                    self.multiply_tile(tile, chunk, point, [row - first for row in tile.rows])
 
-    def multiply_tile(
-        self, panel: Panel, columns: list[Dim], chunk: Dim, point: Dim, tile: Dim, slots: list[Dim]
+    def stored_points(self, panel: Dim) -> Iterator[tuple[Dim, Panel]]:
+        """Loop over the points, with weights that are transformed now."""
+        both = np.kron(self.down.filter, self.across.filter)
+        points = both @ self.weights.transpose(1, 2, 3, 0).reshape(both.shape[1], -1)
+        table = self.kernel.table(
+            self.tiling.pack(points.astype(FLOAT32).reshape(-1, self.filters))
+        )
+        size = self.multiplier.panel_size
+        for point in self.code.loop(self.points):
+            start = (panel * self.points + point) * size
+            yield point, Panel(panel, table, start, Ahead(table, start + size, size))
+
+    def late_points(self, panel: Dim, chunk: Dim) -> Iterator[tuple[Dim, Panel]]:
+        """Loop over the points, transforming weights one row of points at a time, in the cache."""
+        code, columns, stride = self.code, self.across.size, self.multiplier.panel_size + _SKEW
+        memory = self.kernel.scratch(columns * stride, FLOAT32)
+        following = self.plain_address(panel, (chunk + 1) * self.depth, (0, 0), 0)
+        share = dims.ceildiv(self.multiplier.panel_size * math.prod(self.window), self.points)
+        for row in code.loop(self.down.size):
+            self.transform_weights(panel, chunk, row, memory, stride)
+            for column in code.loop(columns):
+                point = row * columns + column
+                ahead = Ahead(self.plain_weights, following + point * share, share)
+                yield point, Panel(panel, memory, column * stride, ahead)
+
+    def transform_weights(
+        self, panel: Dim, chunk: Dim, row: Dim, memory: Memory, stride: Dim
     ) -> None:
-        width, pixels = self.tiling.width, (chunk * self.points + point) * self.point_stride
-        zero = self.code.constant(0, "float32").spread(self.lanes)
+        code, down, width = self.code, self.down, self.tiling.width
+        table = self.kernel.table(down.filter.astype(FLOAT32))
+        factors = [table.load(row * down.taps + r) for r in range(down.taps)]
+        for channel in code.loop(self.depth):
+            for column in self.tiling.vector_columns(code, width):
+                at, halfway = chunk * self.depth + channel, []
+                for c in range(self.across.taps):
+                    taps = [self.plain_weight(panel, at, (r, c), column) for r in range(down.taps)]
+                    halfway.append(taps[0] * factors[0])
+                    for tap, factor in zip(taps[1:], factors[1:], strict=True):
+                        halfway[-1] = tap.fma(factor, halfway[-1])
+                for point, value in enumerate(transform(self.across.filter, halfway)):
+                    memory.store(point * stride + channel * width + column, value)
 
-        def left(slot: Dim) -> Callable[[Index], Value]:
-            return lambda step: self.pixels.load(pixels + slot * self.depth + step[0])
+    def multiply_tile(self, tile: Tile, chunk: Dim, point: Dim, slots: list[Dim]) -> None:
+        def pixel(slot: Dim, step: Index) -> Value:
+            matrix = (chunk * self.points + point) * self.pixel_stride
+            return self.pixels.load(matrix + slot * self.depth + step[0])
 
-        def right(step: Index) -> list[Value]:
-            self.prefetch(panel.number, chunk, point, tile, step[0])
-            return [panel.memory.load(panel.start + step[0] * width + c) for c in columns]
-
-        places = [[(slot * self.points + point) * width + c for c in columns] for slot in slots]
-        so_far = [[self.sums.load(at) if self.chunks > 1 else zero for at in row] for row in places]
-        sums = multiply(so_far, [self.depth], list(map(left, slots)), right)
+        places = [[self.sum_address(point, slot, at) for at in tile.columns] for slot in slots]
+        so_far = [list(map(self.sums.load, row)) for row in places] if self.chunks > 1 else None
+        sums = self.multiplier.sums(tile, [functools.partial(pixel, s) for s in slots], so_far)
         for at, value in zip(itertools.chain(*places), itertools.chain(*sums), strict=True):
             self.sums.store(at, value)
 
-    def prefetch(self, panel: Dim, chunk: Dim, point: Dim, tile: Dim, step: Dim) -> None:
-        """Fetch the weights that come next."""
-        size = self.depth * self.tiling.width
-        if self.is_late:
-            start = self.plain_address(panel, (chunk + 1) * self.depth, (0, 0), 0)
-            size, step = (
-                size * math.prod(self.window),
-                (point * self.block + tile) * self.depth + step,
-            )
-            prefetch_share(
-                self.plain_weights, start, size, step, self.points * self.block * self.depth
-            )
-        else:
-            memory, start, _ = self.transformed_weights(panel, chunk, 0)
-            prefetch_share(
-                memory,
-                start + (point + 1) * size,
-                size,
-                tile * self.depth + step,
-                self.block * self.depth,
-            )
+    def sum_address(self, point: Dim, slot: Dim, column: Dim) -> Dim:
+        return point * self.sum_stride + slot * self.tiling.width + column
 
     def transform_sums(self, corner: Index, slot: Dim, panel: Dim, column: Dim, lane: Dim) -> None:
         kernel, code, node, down, across = self.kernel, self.code, self.node, self.down, self.across
-        width, patch = self.tiling.width, (down.outputs, across.outputs)
-        filter_ = panel * width + column
-        stage = self.stage(math.prod(patch))
-        halfway = [
-            transform(
-                down.output,
-                [
-                    self.sums.load((slot * self.points + row * across.size + c) * width + column)
-                    for row in range(down.size)
-                ],
-            )
-            for c in range(across.size)
-        ]
-        results = [v for row in zip(*halfway, strict=True) for v in transform(across.output, row)]
-        for at, value in enumerate(results):
-            stage.store(at * self.lanes + lane, value)
+        halfway, stage = (self.stage(down.outputs * n) for n in (across.size, across.outputs))
+        row: Dim
+        c: Dim
+
+        def at(row: Dim, c: Dim, length: int = across.outputs) -> Dim:
+            return (row * length + c) * self.lanes + lane
+
+        for c in code.loop(across.size):
+            points = (row * across.size + c for row in range(down.size))
+            values = [self.sums.load(self.sum_address(point, slot, column)) for point in points]
+            for row, value in enumerate(transform(down.output, values)):
+                halfway.store(at(row, c, across.size), value)
+        for row in code.loop(down.outputs):
+            values = [halfway.load(at(row, c, across.size)) for c in range(across.size)]
+            for c, value in enumerate(transform(across.output, values)):
+                stage.store(at(row, c), value)
         # Every pixel of the patch takes part in one of its corners, so the corners show any fault.
         corners = [
-            results[r * across.outputs + c]
-            for r in {0, down.outputs - 1}
-            for c in {0, across.outputs - 1}
+            stage.load(at(r, c)) for r in {0, down.outputs - 1} for c in {0, across.outputs - 1}
         ]
         nothing = sum(corners[1:], corners[0]) * 0
         for _ in code.when((~nothing.equals(nothing)).any()):
-            for row, col in code.grid(patch):
-                total = Cell(code.constant(0, "float32").spread(nothing.lanes))
-                for channel, r, c in code.grid((self.channels, *self.window)):
-                    weight = self.plain_weight(panel, channel, (r, c), column)
-                    total.set(
-                        weight.fma(self.pixel(corner, (row + r, col + c), channel), total.get())
-                    )
-                stage.store(ravel((row, col), patch) * self.lanes + lane, total.get())
-        bias = kernel.read(node.inputs[2], [filter_]) if node.inputs[2:] else -0.0
-        rows, columns = (n - at for n, at in zip(node.output.shape[1:3], corner[1:], strict=True))
-        for row in code.loop(dims.minimum(rows, down.outputs)):
-            # A patch that overhangs the image repeats its last column.
-            is_whole = node.output.shape[2] % across.outputs == 0
-            offsets = [
-                c if is_whole or not c else dims.minimum(c, columns - 1)
-                for c in range(across.outputs)
-            ]
-            vectors = [
-                (
-                    (corner[0], corner[1] + row, corner[2] + c, filter_),
-                    stage.load(ravel((row, c), patch) * self.lanes + lane) + bias,
+            for row, c in code.grid(node.attrs["patch"]):
+                stage.store(
+                    at(row, c), self.plain_sum(corner, (row, c), panel, column, nothing.lanes)
                 )
-                for c in offsets
-            ]
-            kernel.finish(node, vectors)
+        filter_ = panel * self.tiling.width + column
+        bias = kernel.read(node.inputs[2], [filter_]) if node.inputs[2:] else -0.0
+        rows, columns = (
+            n - start for n, start in zip(node.output.shape[1:3], corner[1:], strict=True)
+        )
+        # A patch that overhangs the image repeats its last column.
+        is_whole = node.output.shape[2] % across.outputs == 0
+        offsets = [
+            c if is_whole or not c else dims.minimum(c, columns - 1) for c in range(across.outputs)
+        ]
+        for row in code.loop(dims.minimum(rows, down.outputs)):
+            places = [(corner[0], corner[1] + row, corner[2] + c, filter_) for c in offsets]
+            values = [stage.load(at(row, c)) + bias for c in offsets]
+            kernel.finish(node, list(zip(places, values, strict=True)))
+
+    def plain_sum(self, corner: Index, output: Index, panel: Dim, column: Dim, lanes: int) -> Value:
+        code, strides, window = self.code, self.node.attrs["strides"], self.node.attrs["window"]
+        total, depth = (
+            Cell(code.constant(0, "float32").spread(lanes)),
+            self.channels // math.prod(strides),
+        )
+        # The model's own taps, and not the zeros that fill up the phases of a strided window.
+        for *taps, channel in code.grid((*window, depth)):
+            tap = tuple(t // stride for t, stride in zip(taps, strides, strict=True))
+            phase = [t % stride for t, stride in zip(taps, strides, strict=True)]
+            at = ravel((*phase, channel), (*strides, depth))
+            pixel = self.pixel(corner, tuple(map(operator.add, output, tap)), at)
+            total.set(self.plain_weight(panel, at, tap, column).fma(pixel, total.get()))
+        return total.get()
 
 
 def generate_winograd(kernel: Kernel, node: Node) -> Work:

@@ -104,7 +104,7 @@ def _build(
         passes.optimize(to_relax(model), targets, cpu_target.takes_composite, dump.graph)
     )
     nodes = report_nodes(model, macs, targets)
-    model = replace(model, graph=dump.graph("fused", cpu_target.lower(model.graph)))
+    model = replace(model, graph=dump.graph("fused", cpu_target.lower(model.graph, machine)))
     plan = plan_memory(model.graph)
 
     say("generating kernels")

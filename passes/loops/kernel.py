@@ -227,6 +227,16 @@ class Kernel:
                 self._finish_together(anchor, *zip(*pending[:count], strict=True))
                 del pending[:count]
 
+    def prefetch_finish(self, anchor: Node, index: Index) -> None:
+        """Ask for the memory that `finish` will touch at `index`: the result, and any residual."""
+        shape, nodes = anchor.output.shape, self.body.nodes
+        epilogue = nodes[nodes.index(anchor) + 1 :]
+        if all(node.op != "transpose" for node in epilogue):
+            operands = (t for node in epilogue for t in node.inputs if not t.producer)
+            for tensor in dict.fromkeys((*operands, self.result)):
+                if tensor.size == anchor.output.size:
+                    self.memory(tensor).buffer.prefetch(ravel(index, shape))
+
     def _finish_together(self, anchor: Node, at: Sequence[Index], parts: Sequence[Value]) -> None:
         lanes, total = parts[0].lanes, parts[0].lanes * len(parts)
 

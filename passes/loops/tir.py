@@ -121,6 +121,11 @@ class Value:
         assert self.lanes == 1
         return Value(self.code, tirx.Broadcast(self.expr, lanes), self.dtype, lanes)
 
+    def tiled(self, count: int) -> Value:
+        """Repeat a vector of 32 bits, as one broadcast."""
+        word = self.reinterpret("int32", 1).spread(count)
+        return word.reinterpret(self.dtype, count * self.lanes)
+
     def any(self) -> Value:
         """Say whether any lane of a bool is set."""
         if self.lanes == 1:
@@ -256,7 +261,11 @@ class Code:
     ) -> Value:
         values = self.unify(*operands)
         dtype, lanes = result or (values[0].dtype, values[0].lanes)
-        args = [_intrinsic_id(name), *(value.expr for value in values)]
+        return self.call(name, values, dtype, lanes)
+
+    def call(self, name: str, operands: Sequence[Value], dtype: str, lanes: int) -> Value:
+        """Call an LLVM intrinsic on its operands as they are."""
+        args = [_intrinsic_id(name), *(value.expr for value in operands)]
         call = ir.Call("tirx.call_llvm_pure_intrin", args, ret_ty=_type(dtype, lanes))
         return self.bind(call, dtype, lanes)
 

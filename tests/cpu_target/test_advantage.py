@@ -24,11 +24,12 @@ def product(*, quantized):
     ("target", "quantized", "backend"),
     [
         ("x86-64", False, "xnnpack"),
+        ("x86-64-v2", False, "tvm"),
         ("x86-64-v3", False, "tvm"),
         ("x86-64-v3", True, "tvm"),
-        ("x86-64-v3-vnni", True, "xnnpack"),
+        ("x86-64-v3-vnni", True, "tvm"),
         ("x86-64-v4", False, "tvm"),
-        ("x86-64-v4", True, "xnnpack"),
+        ("x86-64-v4-vnni", True, "tvm"),
     ],
 )
 def test_choice(target, quantized, backend, tmp_path):

@@ -8,11 +8,13 @@ from tests.support.checks import check, model, node, onnx_runtime, random, singl
 from xnnc.cpu_target.toom_cook import Filtering
 
 
-@pytest.mark.parametrize(("outputs", "taps"), [(1, 1), (2, 3), (4, 3), (5, 2), (2, 5), (3, 4)])
+@pytest.mark.parametrize(
+    ("outputs", "taps"), [(1, 1), (2, 2), (3, 3), (5, 2), (7, 3), (4, 5), (4, 4)]
+)
 def test_minimal_filtering_is_a_correlation(outputs, taps):
     f = Filtering(outputs, taps)
     pixels, weights = random(f.size, dtype=np.float64), random(taps, dtype=np.float64)
-    result = f.output @ (f.scales * (f.filter @ weights) * (f.input @ pixels))
+    result = f.output @ ((f.filter @ weights) * (f.input @ pixels))
     np.testing.assert_allclose(result, np.correlate(pixels, weights))
 
 
@@ -23,6 +25,8 @@ def test_minimal_filtering_is_a_correlation(outputs, taps):
         ((2, 37, 29, 30), (43, 37, 3, 3), {"pads": [0, 2, 1, 0]}, True),
         ((1, 50, 12, 14), (64, 50, 5, 5), {"pads": [2, 2, 2, 2]}, True),
         ((1, 64, 200), (48, 64, 3), {"pads": [1, 1]}, True),
+        ((1, 3, 61, 66), (64, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 2, 3]}, True),
+        ((2, 70, 403), (100, 70, 6), {"strides": [2]}, True),
         ((1, 64, 12, 12), (64, 64, 3, 3), {"strides": [2, 2]}, False),
         ((1, 64, 12, 12), (64, 64, 3, 3), {"dilations": [2, 2]}, False),
         ((1, 64, 12, 12), (64, 32, 3, 3), {"group": 2}, False),
@@ -40,6 +44,36 @@ def test_winograd_spreads_nan_and_infinity_no_further_than_a_plain_sum():
     x[0, 3, 5, 6], x[0, 9, 13, 0], x[0, 0, 1, 11] = np.nan, np.inf, -np.inf
     proto, feed = single("Conv", x, random(48, 48, 3, 3), pads=[1, 1, 1, 1])
     assert "winograd" in kinds(check(proto, feed, reference=onnx_runtime))
+
+
+def test_the_phases_of_a_strided_window_spread_nan_no_further():
+    x = random(1, 3, 60, 60)
+    x[0, 1, 20, 21], x[0, 2, 41, 40], x[0, 0, 59, 0] = np.nan, np.inf, -np.inf
+    proto, feed = single("Conv", x, random(64, 3, 7, 7), pads=[3, 3, 3, 3], strides=[2, 2])
+    assert "winograd" in kinds(check(proto, feed, reference=onnx_runtime))
+
+
+def test_a_strided_winograd_takes_any_image():
+    nodes = [node("Conv", "x w", pads=[3, 3, 3, 3], strides=[2, 2])]
+    proto = model(nodes, {"x": (np.float32, ["n", 3, "h", "w"])}, "y", {"w": random(64, 3, 7, 7)})
+    feeds = [{"x": random(n, 3, h, w)} for n, h, w in [(1, 1, 1), (2, 9, 36), (1, 40, 7)]]
+    assert "winograd" in kinds(check(proto, *feeds, reference=onnx_runtime))
+
+
+@pytest.mark.parametrize(
+    ("size", "gates", "fires"),
+    [(9, (2, 24, 1, 1), True), (3, (2, 24, 1, 1), False), (9, (2, 1, 9, 9), False)],
+)
+def test_channel_gates_scale_the_weights_if_those_are_fewer(size, gates, fires):
+    feed = {"x": random(2, 24, size, size), "gates": random(*gates)}
+    nodes = [
+        node("Conv", "x first", "image"),
+        node("Mul", "gates image", "gated"),
+        node("Conv", "gated w b"),
+    ]
+    constants = {"first": random(24, 24, 1, 1), "w": random(20, 24, 1, 1), "b": random(20)}
+    report = check(model(nodes, feed, constants=constants), feed, runs_on="tvm")
+    assert ("matmul" in kinds(report)) == fires
 
 
 @pytest.mark.parametrize("group", [1, 40])

@@ -1,11 +1,9 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
 import xnnc
+from tests.cpu_target.machines import imitate
 from tests.support.checks import check, compiled, ints, model, node, onnx_runtime, random, single
-from xnnc.core import machine
 
 
 @pytest.mark.parametrize(
@@ -72,12 +70,9 @@ def test_a_bad_index_is_an_error_that_names_the_node(index):
         )
 
 
-@pytest.mark.parametrize("vector_bytes", [16, 64])
-def test_kernels_follow_the_width_of_the_machine(vector_bytes, monkeypatch):
-    """LLVM splits or joins vectors, so this CPU can check the tiling for any other."""
-    host = machine.find_machine("host")
-    other = dataclasses.replace(host, vector_bytes=vector_bytes, vector_registers=32)
-    monkeypatch.setitem(machine.MACHINES, host.name, other)
+@pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v4"])
+def test_kernels_follow_the_width_of_the_machine(target, monkeypatch):
+    imitate(target, monkeypatch)
     nodes = [
         node("Conv", "x a", "dense", pads=[1, 1, 1, 1]),
         node("Conv", "dense b", "depthwise", group=72, pads=[2, 2, 2, 2]),
@@ -87,4 +82,4 @@ def test_kernels_follow_the_width_of_the_machine(vector_bytes, monkeypatch):
     shapes = {"a": (72, 48, 3, 3), "b": (72, 1, 5, 5), "c": (100, 72, 1, 1)}
     feed = {"x": random(1, 48, 13, 15)}
     proto = model(nodes, feed, constants={k: random(*shape) / 8 for k, shape in shapes.items()})
-    check(proto, feed, backend="tvm", runs_on="tvm", reference=onnx_runtime)
+    check(proto, feed, target=target, runs_on="tvm", reference=onnx_runtime)

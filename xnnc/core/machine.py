@@ -18,10 +18,16 @@ class Machine:
     vector_registers: int
     features: tuple[str, ...] = ()  # As cpuinfo spells them; a library checks them when created.
     llvm_features: tuple[str, ...] = ()  # Beyond those of `llvm_cpu`.
-    multiplies_bytes: bool = False  # Whether it is likely to have 8-bit dot products (VNNI, SDOT).
-    multiplies_bfloat16: bool = False
     system: str = "linux-gnu"
     index_type: str = "int64"
+
+    @property
+    def has_vnni(self) -> bool:
+        return "avxvnni" in self.features or "avx512vnni" in self.features
+
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        return "avx512bf16" in self.features
 
     @property
     def triple(self) -> str:
@@ -30,28 +36,29 @@ class Machine:
 
 _V3 = ("avx2", "fma3", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_VNNI = (*_V3, "avxvnni")
-_AVX512 = Machine(
-    "x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, ("-prefer-256-bit",), multiplies_bytes=True
-)
-_AVX512_BF16 = replace(
-    _AVX512,
-    name="x86-64-v4-bf16",
-    features=(*_V4, "avx512bf16"),
-    llvm_features=(*_AVX512.llvm_features, "+avx512bf16"),
-    multiplies_bfloat16=True,
-)
+_AVX2 = Machine("x86-64-v3", "x86_64", "x86-64-v3", 32, 16, _V3)
+_AVX512 = Machine("x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, ("-prefer-256-bit",))
+
+
+def _extended(machine: Machine, name: str, feature: str) -> Machine:
+    features, for_llvm = (*machine.features, feature), (*machine.llvm_features, f"+{feature}")
+    return replace(machine, name=name, features=features, llvm_features=for_llvm)
+
+
+_AVX512_VNNI = _extended(_AVX512, "x86-64-v4-vnni", "avx512vnni")
 
 # For each architecture, later entries are faster.
 MACHINES = {
     machine.name: machine
     for machine in (
         Machine("x86-64", "x86_64", "x86-64", 16, 16),
-        Machine("x86-64-v3", "x86_64", "x86-64-v3", 32, 16, _V3),
-        Machine("x86-64-v3-vnni", "x86_64", "x86-64-v3", 32, 16, _VNNI, multiplies_bytes=True),
+        Machine("x86-64-v2", "x86_64", "x86-64-v2", 16, 16, ("sse4_2", "popcnt")),
+        _AVX2,
+        _extended(_AVX2, "x86-64-v3-vnni", "avxvnni"),
         _AVX512,
-        _AVX512_BF16,
-        Machine("aarch64", "aarch64", "generic", 16, 32, (), ("+neon",), multiplies_bytes=True),
+        _AVX512_VNNI,
+        _extended(_AVX512_VNNI, "x86-64-v4-bf16", "avx512bf16"),
+        Machine("aarch64", "aarch64", "generic", 16, 32, (), ("+neon",)),
     )
 }
 
@@ -60,6 +67,7 @@ _LINUX_FLAGS = {
     "bmi": "bmi1",
     "lzcnt": "abm",
     "avxvnni": "avx_vnni",
+    "avx512vnni": "avx512_vnni",
     "avx512bf16": "avx512_bf16",
 }
 

@@ -103,7 +103,8 @@ class Skeleton:
         self._arena_bytes = self._scratch_bytes = 0
 
     def add(self, region: Node) -> RemoteRegion:
-        graph = hexagon_target.lower(region.attrs["body"], cpu_target.lower)
+        lower_floats = functools.partial(cpu_target.lower, machine=hexagon_target.MACHINE)
+        graph = hexagon_target.lower(region.attrs["body"], lower_floats)
         plan = plan_memory(graph, VECTOR)
         model = Model(graph, (), (), self._model.sources)
         steps = _RegionSteps(model, plan, self._kernels, self._weights)

@@ -1,0 +1,241 @@
+"""Exact products of unsigned by signed bytes, four steps along the depth at a time.
+
+VNNI has an instruction for this. Older x86 has one that is as wide, but whose 16-bit sums saturate.
+The weights are known, so it is known how large an activation may be before they could, and real
+activations are seldom that large. Each group of steps is therefore tested as its activations are
+packed, and one that fails is multiplied in 16 bits.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from xnnc.core.machine import Machine
+from xnnc.cpu_target.integer_instructions import add_pairs, add_quads
+from xnnc.cpu_target.matmul import Product
+from xnnc.cpu_target.multiplier import Multiplier, Row, Tile
+from xnnc.cpu_target.reduction import fold_lanes
+from xnnc.cpu_target.tiles import Sums, Tiling
+from xnnc.ir import dims
+from xnnc.ir.dims import Dim
+from xnnc.ir.dtypes import INT32, UINT8
+from xnnc.ir.graph import Array, Node
+from xnnc.passes.loops.functions import at_least, at_most
+from xnnc.passes.loops.kernel import Index, Kernel, ravel, unravel
+from xnnc.passes.loops.storage import Memory
+from xnnc.passes.loops.tir import Cell, Value
+
+QUAD = 4
+# Multiply-adds in the time of one float32 one. By the quads in a group they are measured with AVX2;
+# with None the activations are 16 bits wide.
+_RATES, _VNNI_RATE = {2: 2.2, 1: 1.9, None: 1.5}, 3.5
+# A ceiling under which nearly all of the activations of real networks lie: of those that are never
+# negative, and of those that spread to both sides of their zero point.
+_ROOM_ONE_SIDED, _ROOM_TWO_SIDED = 110, 150
+_FEWEST_COLUMNS = 48  # With fewer, testing the activations costs more than it saves.
+
+
+def ceilings(matrix: Array, quads: int) -> Array:
+    """Return the largest activation at each step of a [depth, columns] matrix that is safe.
+
+    The first two steps of every quad in a group share one 16-bit sum, and the last two another.
+    """
+    steps = matrix.reshape(-1, quads, 2, 2, matrix.shape[-1])
+    above, below = (part.sum((1, 3), np.int16) for part in (steps.clip(0), steps.clip(None, 0)))
+    most = np.maximum(above.max(-1), -below.min(-1))
+    safe = np.minimum(np.iinfo(np.int16).max // np.maximum(most, 1), 255)
+    return np.broadcast_to(safe[:, None, :, None], steps.shape[:-1]).ravel().astype(np.uint16)
+
+
+def quads_per_group(matrix: Array, run: int, machine: Machine, *, is_one_sided: bool) -> int | None:
+    """Return how many quads to sum in 16 bits, or None if 16-bit activations would be as fast.
+
+    A group does not straddle two of the runs of `run` steps that make up the depth.
+    """
+    if machine.has_vnni:
+        return 1 if run % QUAD == 0 else None
+    if "avx2" not in machine.features or matrix.shape[1] < _FEWEST_COLUMNS:
+        return None
+    room = _ROOM_ONE_SIDED if is_one_sided else _ROOM_TWO_SIDED
+    fitting = (quads for quads in _RATES if quads and run % (QUAD * quads) == 0)
+    return next((quads for quads in fitting if np.median(ceilings(matrix, quads)) >= room), None)
+
+
+def integer_rate(quads: int | None, machine: Machine) -> float:
+    return _VNNI_RATE if quads and machine.has_vnni else _RATES[quads]
+
+
+class _Schedule:
+    """For each tile of a block, the first steps of its groups: the safe ones, then the others."""
+
+    def __init__(self, kernel: Kernel, limits: Array, group: int, tiles: Dim) -> None:
+        self.code, self.group, self.count = kernel.code, group, len(limits) // group
+        self.ceilings = kernel.table(limits)
+        self.is_over = kernel.scratch(len(limits), UINT8)
+        self.firsts = kernel.scratch(tiles * (self.count + 1), INT32)
+
+    def test(self, step: Dim, rows: Sequence[Value]) -> None:
+        """Note at which steps any row is over the ceiling, or negative."""
+        largest = functools.reduce(at_least, (row.reinterpret("uint16") for row in rows))
+        self.is_over.store(step, -(largest > self.ceilings.load(step)).cast("int8"))
+
+    def sort(self, tile: Dim) -> None:
+        code, start = self.code, tile * (self.count + 1)
+        safe = Cell(code.integer(0))
+        for group in code.loop(self.count):
+            flags = self.is_over.load(group * self.group + code.lane(self.group))
+            is_safe = flags.reinterpret(f"int{8 * self.group}", 1).equals(0)
+            front = safe.get()
+            turn = is_safe.select(front, front + code.integer(self.count - 1 - group))
+            self.firsts.store(start + code.symbol(turn), code.integer(group * self.group))
+            safe.set(front + is_safe.cast(front.dtype))
+        self.firsts.store(start + self.count, safe.get())
+
+    def safe_groups(self, tile: Dim) -> Dim:
+        return self.first_step(tile, self.count)
+
+    def first_step(self, tile: Dim, turn: Dim) -> Dim:
+        return self.code.symbol(self.firsts.load(tile * (self.count + 1) + turn), 0, 2**31)
+
+
+class ByteProduct(Product):
+    """Like `IntegerProduct`, and the fourth operand is the activations' zero point, as unsigned."""
+
+    left_itemsize = 1
+
+    def __init__(self, kernel: Kernel, node: Node, *, by_line: bool = False) -> None:
+        self.quads: int = node.attrs["quads"]
+        super().__init__(kernel, node, by_line=by_line)
+        self.steps, group = int(dims.product(self.depth)), QUAD * self.quads
+        self.matrix = self.as_matrices(node.inputs[1].array).reshape(self.steps, -1)
+        self.weight_zeros = node.inputs[2].array.astype(INT32)
+        tiles = self.tiling.tiles if by_line else self.tiles_per_block()
+        rows = tiles * self.tiling.height
+        self.bytes = kernel.scratch(rows * self.steps, UINT8)
+        self.offsets, self.row_sums = (kernel.scratch(rows, INT32) for _ in range(2))
+        self.ceiling, self.schedule = 255, None
+        if (
+            not kernel.machine.has_vnni
+            and (limits := ceilings(self.matrix, self.quads)).min() < 255
+        ):
+            self.ceiling = int(np.median(limits))
+            self.schedule = _Schedule(kernel, limits, group, tiles)
+
+    def make_multiplier(self, rows: Dim) -> Multiplier:
+        choose = functools.partial(Tiling.choose, self.kernel, INT32, rows, self.columns)
+        if self.kernel.machine.has_vnni:
+            tiling = choose()
+        else:  # A sum waits only for an addition. Products and a vector of ones need registers.
+            tiling = choose(spare=self.quads + 1, unrolled=self.quads, latency=1)
+        return Multiplier(self.kernel, tiling, self.depth, "int32")
+
+    @functools.cached_property
+    def table(self) -> Memory:
+        return self.kernel.table(self.tiling.pack(self.matrix, QUAD))
+
+    def slot(self, tile: Dim, row: int) -> Dim:
+        return tile * self.tiling.height + row
+
+    def prepare(self, batch: Index, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
+        code, zero_point = self.code, self.node.inputs[3]
+        for tile, rows in self.tiling.row_tiles(code, *tiles):
+            place, offsets = tile - tiles[0], []
+            for at, row in enumerate(rows):
+                zero = self.kernel.read(zero_point, (*self.row_index(row, line), 0)).cast("int32")
+                # The range shrinks toward the value 0, around which most activations lie.
+                offsets.append(zero * self.ceiling / 255)
+                self.offsets.store(self.slot(place, at), offsets[-1])
+            self.pack(place, [self.left_row(batch, row, line) for row in rows], offsets)
+            if self.schedule:
+                self.schedule.sort(place)
+
+    def pack(self, tile: Dim, rows: Sequence[Row], offsets: Sequence[Value]) -> None:
+        code, width = self.code, self.kernel.machine.vector_bytes
+        zero = code.constant(0, "int32")
+        totals = [Cell(zero.spread(QUAD)) for _ in rows] if self.weight_zeros.any() else []
+        for taps in code.grid(self.depth[:-1]):
+            for channel, lanes in code.vector_loop(self.depth[-1], width):
+                step = ravel((*taps, channel), self.depth)
+                values = [
+                    (row((*taps, channel)) + offset.cast("int16")).spread(lanes)
+                    for row, offset in zip(rows, offsets, strict=True)
+                ]
+                for at, value in enumerate(values):
+                    self.bytes.store(self.slot(tile, at) * self.steps + step, _saturated(value))
+                for total, value in zip(totals, values, strict=False):
+                    parts = (value.pick(range(at, at + QUAD)) for at in range(0, lanes, QUAD))
+                    total.set(total.get() + functools.reduce(Value.__add__, parts).cast("int32"))
+                if self.schedule:
+                    self.schedule.test(step, values)
+        for at, total in enumerate(totals):
+            self.row_sums.store(self.slot(tile, at), fold_lanes(total.get(), Value.__add__))
+
+    def tile_sums(self, batch: Index, tile: Tile, rows: Sequence[Row]) -> Sums:
+        code, schedule, group = self.code, self.schedule, QUAD * self.quads
+        cells = [list(map(Cell, row)) for row in self.first_sums(tile)]
+        count = self.steps // group
+        safe = schedule.safe_groups(tile.place) if schedule else count
+        for turn in code.loop(safe):
+            tile.prefetch(turn, count)
+            first = schedule.first_step(tile.place, turn) if schedule else turn * group
+            self.add_bytes(tile, first, cells)
+        if schedule:
+            for turn in code.loop(count, safe):
+                first = schedule.first_step(tile.place, turn)
+                for quad in code.loop(self.quads):
+                    self.add_words(tile, first + QUAD * quad, rows, cells)
+        return [[cell.get() for cell in row] for row in cells]
+
+    @functools.cached_property
+    def correction_terms(self) -> list[tuple[Memory, Array]]:
+        """The factors by row and by column that undo the offsets and the weights' zero points."""
+        column_sums = self.matrix.sum(0, INT32) - self.steps * self.weight_zeros
+        has_offsets = self.node.inputs[3].scalar != 0
+        terms = (self.offsets, column_sums * has_offsets), (self.row_sums, self.weight_zeros)
+        return [(by_row, by_column) for by_row, by_column in terms if by_column.any()]
+
+    def first_sums(self, tile: Tile) -> Sums:
+        sums = [[self.multiplier.zero()] * len(tile.columns) for _ in tile.rows]
+        for by_row, by_column in self.correction_terms:
+            vectors = list(map(self.per_column(by_column, (0,), tile.panel.number), tile.columns))
+            for at, row in enumerate(sums):
+                factor = by_row.load(self.slot(tile.place, at))
+                row[:] = [
+                    total - vector * factor for total, vector in zip(row, vectors, strict=True)
+                ]
+        return sums
+
+    def quad_vectors(self, tile: Tile, step: Dim) -> list[Value]:
+        lanes = QUAD * self.tiling.lanes
+        first = tile.panel.start + step * self.tiling.width + self.code.lane(lanes)
+        return [tile.panel.memory.load(first + at * lanes) for at in range(len(tile.columns))]
+
+    def add_bytes(self, tile: Tile, first: Dim, cells: list[list[Cell]]) -> None:
+        steps, lanes = [first + QUAD * quad for quad in range(self.quads)], self.tiling.lanes
+        by_vector = list(zip(*(self.quad_vectors(tile, step) for step in steps), strict=True))
+        for row, sums in enumerate(cells):
+            start = self.slot(tile.place, row) * self.steps + self.code.lane(QUAD)
+            quads = [self.bytes.load(start + step).tiled(lanes) for step in steps]
+            for cell, weights in zip(sums, by_vector, strict=True):
+                cell.set(add_quads(self.kernel.machine, cell.get(), quads, weights))
+
+    def add_words(
+        self, tile: Tile, step: Dim, rows: Sequence[Row], cells: list[list[Cell]]
+    ) -> None:
+        """Add one quad's products in 16 bits: its even steps as one pair, then its odd steps."""
+        lanes, (*taps, channel) = self.tiling.lanes, unravel(step, self.depth)
+        both = [vector.reinterpret("int16", 2 * lanes) for vector in self.quad_vectors(tile, step)]
+        parts = [vector << 8 >> 8 for vector in both], [vector >> 8 for vector in both]
+        for at, (row, sums) in enumerate(zip(rows, cells, strict=True)):
+            offset = self.offsets.load(self.slot(tile.place, at)).cast("int16")
+            values = (row((*taps, channel + self.code.lane(QUAD))) + offset).spread(QUAD)
+            for parity, weights in enumerate(parts):
+                pair = values.pick([parity, parity + 2]).tiled(lanes)
+                for cell, vector in zip(sums, weights, strict=True):
+                    cell.set(add_pairs(self.kernel.machine, cell.get(), pair, vector))
+
+
+def _saturated(value: Value) -> Value:
+    """Narrowing with saturation is one instruction, where dropping the high byte is two."""
+    return at_most(at_least(value, 0), 255)

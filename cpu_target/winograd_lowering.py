@@ -1,0 +1,123 @@
+"""Decides whether a convolution is faster by Winograd's minimal filtering, and in which patches."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from xnnc.cpu_target.toom_cook import LARGEST_SIZE, Filtering
+from xnnc.ir import dims, ops
+from xnnc.ir.dims import Dim, Shape
+from xnnc.ir.dtypes import FLOAT32
+from xnnc.ir.graph import Array, Node, Tensor, constant, emit_many
+from xnnc.passes.loops.kernel import typical
+
+# With this few patches, fetching weights that were transformed beforehand takes longer than
+# transforming them, a few channels at a time. The file stays small, too.
+FEW_PATCHES = 32
+# The cost in multiply-adds, for each point: of transforming a weight, and of one axis of a pixel's
+# transform for each point along that axis.
+_WEIGHT_COST, _PIXEL_COST = 3, 0.9
+_COPY_COST = 16
+_WORTHWHILE = 0.85
+_LARGEST_STORED = 2**21  # Bytes of transformed weights.
+_MOST_AMPLIFICATION = 25  # Of rounding errors. It keeps a layer within about 3e-6 relative L2.
+
+
+def count_patches(output: Tensor, patch: tuple[int, ...]) -> tuple[Dim, ...]:
+    batch, *lengths, _ = output.shape
+    return batch, *map(dims.ceildiv, lengths, patch)
+
+
+@functools.cache
+def _filterings(taps: int) -> list[Filtering]:
+    return [Filtering(n, taps) for n in (range(2, LARGEST_SIZE + 2 - taps) if taps > 1 else [1])]
+
+
+def _best_patch(output: Tensor, weights: Array) -> tuple[float, tuple[int, ...]]:
+    """Return the least cost, and the outputs along each axis of the patch that has it."""
+    filters, *window, channels = weights.shape
+
+    def cost(patch: tuple[int, ...]) -> float:
+        sizes: list[int] = [outputs + taps - 1 for outputs, taps in zip(patch, window, strict=True)]
+        patches = typical(dims.product(count_patches(output, patch)))
+        products = filters * channels * (max(patches, 3) + _WEIGHT_COST)
+        pixels = patches * (filters + channels) * sum(sizes) * _PIXEL_COST
+        return float(math.prod(sizes) * (products + pixels))
+
+    accurate = (
+        tuple(axis.outputs for axis in axes)
+        for axes in itertools.product(*map(_filterings, window))
+        if math.prod(axis.amplification for axis in axes) <= _MOST_AMPLIFICATION
+    )
+    return min(((cost(patch), patch) for patch in accurate), default=(math.inf, ()))
+
+
+def _by_phase(array_shape: Shape, strides: tuple[int, ...]) -> tuple[list[Dim], list[int]]:
+    """Return the shape and permutation that move each axis's phase next to the channels."""
+    first, *lengths, channels = array_shape
+    split = [
+        n
+        for length, stride in zip(lengths, strides, strict=True)
+        for n in (length // stride, stride)
+    ]
+    last = len(split) + 1
+    return [first, *split, channels], [0, *range(1, last, 2), *range(2, last, 2), last]
+
+
+def _unstrided_weights(weights: Array, strides: tuple[int, ...]) -> Array:
+    ends = [(0, -taps % stride) for taps, stride in zip(weights.shape[1:], strides, strict=False)]
+    padded = np.pad(weights, [(0, 0), *ends, (0, 0)])
+    shape, perm = _by_phase(padded.shape, strides)
+    moved = padded.reshape(list(map(int, shape))).transpose(perm)
+    return moved.reshape(*moved.shape[: weights.ndim - 1], -1)
+
+
+def _unstrided_image(node: Node, x: Tensor, window: tuple[int, ...]) -> Tensor:
+    strides, befores = node.attrs["strides"], [before for before, _ in node.attrs["pads"]]
+    lengths = [n + taps - 1 for n, taps in zip(node.output.shape[1:-1], window, strict=True)]
+    spans = [length * stride for length, stride in zip(lengths, strides, strict=True)]
+    afters = [
+        span - n - before for span, n, before in zip(spans, x.shape[1:], befores, strict=False)
+    ]
+    pads = [(before, dims.maximum(after, 0)) for before, after in zip(befores, afters, strict=True)]
+    padded = ops.pad(x, constant(0, x.dtype), pads=[(0, 0), *pads, (0, 0)])
+    whole = (x.shape[0], *spans, x.shape[-1])
+    shape, perm = _by_phase(whole, strides)
+    cropped = ops.strided_slice(padded, [0] * x.rank, [1] * x.rank, whole)
+    moved = ops.transpose(ops.view(cropped, shape), perm)
+    return ops.view(moved, (x.shape[0], *lengths, x.shape[-1] * math.prod(strides)))
+
+
+def as_winograd(
+    node: Node, x: Tensor, weights: Array, *bias: Tensor, plain_rate: float = 1
+) -> Tensor | None:
+    """Convolve `x` as `node` does, or return None if the plain sum is as fast.
+
+    That does `plain_rate` multiply-adds in the time of one float32 one. A strided convolution is
+    one of stride 1, whose channels are the phases of the image.
+    """
+    attrs, output = node.attrs, node.output
+    strides, window = attrs["strides"], weights.shape[1:-1]
+    if output.rank > 4 or {attrs["groups"], *attrs["dilations"]} != {1}:
+        return None
+    if any(taps <= stride > 1 for taps, stride in zip(window, strides, strict=True)):
+        return None
+    is_strided, plain = math.prod(strides) > 1, typical(ops.count_macs(node)) / plain_rate
+    weights = _unstrided_weights(weights, strides) if is_strided else weights
+    cost, patch = _best_patch(output, weights)
+    if cost + is_strided * typical(x.size) * _COPY_COST >= _WORTHWHILE * plain:
+        return None
+    x = _unstrided_image(node, x, weights.shape[1:-1]) if is_strided else x
+    pads, shape = [(0, 0)] * len(window) if is_strided else attrs["pads"], output.shape
+    if output.rank == 3:  # A line is an image of one row.
+        x, weights, shape = ops.unsqueeze(x, 1), weights[:, None], (shape[0], 1, *shape[1:])
+        pads, patch, strides, window = [(0, 0), *pads], (1, *patch), (1, *strides), (1, *window)
+    few = dims.bounds(dims.product(count_patches(Tensor(shape, x.dtype), patch)))[1] <= FEW_PATCHES
+    geometry = {"pads": tuple(pads), "patch": patch, "strides": tuple(strides), "window": window}
+    points = math.prod(n + taps - 1 for n, taps in zip(patch, weights.shape[1:], strict=False))
+    # Weights that are narrower than float32 were chosen to be small.
+    stays_small = weights.dtype != FLOAT32 or 4 * points * weights[:, 0, 0].size > _LARGEST_STORED
+    attrs = {**geometry, "late": few or stays_small, "macs": ops.count_macs(node)}
+    return emit_many("winograd", [x, constant(weights), *bias], [(shape, x.dtype)], attrs)[0]

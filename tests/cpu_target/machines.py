@@ -1,0 +1,56 @@
+"""Runs the kernels of other x86 machines on this one.
+
+LLVM splits or joins vectors, so any tiling runs anywhere. The few instructions that kernels ask for
+by name are replaced by what Intel's manual says that they compute.
+"""
+
+import dataclasses
+import functools
+import operator
+
+from xnnc.core import machine
+from xnnc.passes.loops.functions import at_least, at_most
+from xnnc.passes.loops.tir import Code
+
+
+def _dot(left, right, count):
+    products = left.cast("int32") * right.cast("int32")
+    parts = (products.pick(range(first, left.lanes, count)) for first in range(count))
+    return functools.reduce(operator.add, parts)
+
+
+def _saturating_dot(left, right):
+    assert (left.dtype, right.dtype) == ("uint8", "int8")
+    return at_most(at_least(_dot(left, right, 2), -(2**15)), 2**15 - 1).cast("int16")
+
+
+def _add_quads(total, left, right):
+    assert (total.dtype, left.dtype, right.dtype) == ("int32", "uint8", "int8")
+    return total + _dot(left, right, 4)
+
+
+_MEANINGS = {
+    "llvm.x86.avx512.pmaddw.d.512": functools.partial(_dot, count=2),
+    "llvm.x86.avx512.pmaddubs.w.512": _saturating_dot,
+    "llvm.x86.avx512.vpdpbusd.256": _add_quads,
+    "llvm.x86.avx512.vpdpbusd.512": _add_quads,
+}
+
+
+def imitate(name, monkeypatch):
+    """Make `--target name` run here. On a CPU that has its instructions, nothing changes."""
+    wanted, host, call = machine.MACHINES[name], machine.find_machine("host"), Code.call
+    if not machine.missing_features(wanted):
+        return
+
+    def spelled_out(code, intrinsic, operands, *result):
+        if intrinsic in _MEANINGS:
+            return _MEANINGS[intrinsic](*operands)
+        return call(code, intrinsic, operands, *result)
+
+    stand_in = dataclasses.replace(
+        wanted, llvm_cpu=host.llvm_cpu, llvm_features=host.llvm_features, features=host.features
+    )
+    monkeypatch.setitem(machine.MACHINES, name, stand_in)
+    monkeypatch.setattr(machine.Machine, "has_vnni", wanted.has_vnni)
+    monkeypatch.setattr(Code, "call", spelled_out)
