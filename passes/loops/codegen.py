@@ -1,7 +1,6 @@
 """Turns fused groups into functions, and those into object files."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -97,6 +96,7 @@ def _compile_object(functions: dict[str, Any], machine: Machine) -> bytes:
         n: f.with_attr({"global_symbol": n, "target": target}) for n, f in functions.items()
     }
     module = tvm.get_global_func("target.build.llvm")(tvm.IRModule(exported), target)
-    with tempfile.NamedTemporaryFile(suffix=".o") as file:
-        module.write_to_file(file.name)
-        return Path(file.name).read_bytes()
+    # In memory, because LLVM ends the process when a write fails.
+    with os.fdopen(os.memfd_create("kernels"), "rb") as file:
+        module.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return file.read()
