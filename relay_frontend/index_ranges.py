@@ -10,18 +10,20 @@ def index_ranges(graph: onnx.GraphProto) -> dict[str, range]:
     """Return the valid values of each tensor that indexes a constant table, as token ids do."""
     tables = {tensor.name: tensor.dims for tensor in graph.initializer}
     tables |= {
-        node.output[0]: node.attribute[0].t.dims
+        name: attribute.t.dims
         for node in graph.node
         if node.op_type == "Constant"
+        for name, attribute in zip(node.output, node.attribute, strict=False)
     }
     limits: dict[str, int] = {}
     for node in reversed(graph.node):
-        if node.op_type == "Gather" and (dims := tables.get(node.input[0])):
-            axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
-            index, limit = node.input[1], dims[axis % len(dims)]
-        elif node.op_type in _INDEX_MOVERS and node.output[0] in limits:
-            index, limit = node.input[0], limits[node.output[0]]
-        else:
-            continue
+        match node.op_type, list(node.input), list(node.output):
+            case "Gather", [table, index], _ if dims := tables.get(table):
+                axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
+                limit = dims[axis % len(dims)]
+            case op, [index, *_], [result] if op in _INDEX_MOVERS and result in limits:
+                limit = limits[result]
+            case _:
+                continue
         limits[index] = min(limit, limits.get(index, limit))
     return {name: range(limit) for name, limit in limits.items()}
