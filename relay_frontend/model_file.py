@@ -16,7 +16,7 @@ NEWEST_OPSET = onnx.defs.onnx_opset_version()
 
 LFS_START = b"version https://git-lfs"
 
-# Files that people mistake for ONNX: an offset, the bytes there, and what that makes the file.
+# Files that people mistake for models: an offset, the bytes there, and what that makes the file.
 _SIGNATURES = (
     (0, LFS_START, "a Git LFS pointer; fetch the file with `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export it to ONNX"),
@@ -25,13 +25,12 @@ _SIGNATURES = (
     (0, (b"<!DOCTYPE", b"<!doctype"), "a web page; download the file that it links to"),
     (0, b"GGUF", "a GGUF file"),
     (0, b"\x1f\x8b", "a gzip archive; unpack it"),
-    (4, b"TFL3", "a TensorFlow Lite model"),
     (8, b'{"', "a safetensors file, which holds weights but no graph"),
 )
 
 
 def identify(data: bytes) -> str | None:
-    """Say what a file is, if it starts as a well-known format other than ONNX does."""
+    """Say what a file is, if it starts as a well-known format does."""
     return next((what for at, start, what in _SIGNATURES if data.startswith(start, at)), None)
 
 

@@ -40,6 +40,10 @@ def functions(depth, calls, last="Neg"):
     return model(steps[0], {"x": X}, "y0", functions=defined)
 
 
+def pool(**attributes):
+    return single("MaxPool", random(1, 8, 4, 4), **attributes)[0]
+
+
 def too_many_nodes():
     proto = single("Neg", X)[0]
     many = onnx.GraphProto(node=proto.graph.node).SerializeToString() * limits.MAX_NODES
@@ -108,6 +112,8 @@ CASES = {
     "nested loops": (nested_loops, "loops nest over 8 deep"),
     "rank": (lambda: chain("Unsqueeze", "a", 99, {"v0": X}, {"a": ints(0)}), "rank 33 is over"),
     "elements": (lambda: chain("Concat", "{}", 99, {"v0": X}, axis=0), "over the limit"),
+    "window": (lambda: pool(kernel_shape=[2**62] * 2, auto_pad="SAME_UPPER"), "window's reach"),
+    "stride": (lambda: pool(kernel_shape=[2, 2], strides=[2**62, 1]), "window's reach"),
     "doubling constant": (lambda: chain("Concat", "{}", 99, {}, {"v0": X}, axis=0), "the limit"),
     "filled constant": (lambda: single("ConstantOfShape", ints(2**41), fed=0)[0], "over the limit"),
     "many constants": (many_large_constants, "constants that the model computes"),

@@ -32,28 +32,6 @@ def save_external(folder, proto=None, **fields):
     return path
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (None, "cannot read the file: No such file"),
-        (b"", "the file is empty"),
-        (linear().SerializeToString()[:100], "truncated"),
-        (b"just some text", "not an ONNX, TensorFlow Lite or PyTorch model"),
-        (b"<!doctype html>", "a web page"),
-        (LFS, "Git LFS pointer"),
-        (b"PK\x03\x04" + bytes(20), "PyTorch checkpoint"),
-        (b"\x1c\0\0\0TFL3" + bytes(20), "TensorFlow Lite"),
-    ],
-    ids=["missing", "empty", "truncated", "text", "html", "lfs", "zip", "tflite"],
-)
-def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
-    path = tmp_path / "model.onnx"
-    if content is not None:
-        path.write_bytes(content)
-    with pytest.raises(xnnc.Error, match=f"model.onnx: .*{message}"):
-        import_onnx(path, Options())
-
-
 def test_external_weights_give_the_same_answer_and_digest(tmp_path):
     with compiled(save_external(tmp_path)) as (library, report):
         np.testing.assert_allclose(library.run({"x0": X})["y0"], X @ WEIGHTS, atol=1e-5)

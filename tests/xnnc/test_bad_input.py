@@ -19,10 +19,6 @@ def with_unknown_operator():
 
 
 CASES = {
-    "missing file": (None, {}, r"model\.onnx"),
-    "empty file": (b"", {}, r"model\.onnx"),
-    "truncated file": (DENSE[:-30], {}, r"model\.onnx"),
-    "foreign file": (b"\x89PNG\r\n\x1a\n" * 9, {}, r"model\.onnx"),
     "unsupported operator": (with_unknown_operator(), {}, "(?s)(?=.*y_node)(?=.*Frobnicate)"),
     "wrong input name": (DENSE, {"input_shapes": {"image": (1, 4)}}, "image"),
     "wrong input rank": (DENSE, {"input_shapes": {"x": (4,)}}, "'x'"),
@@ -35,14 +31,35 @@ CASES = {
 
 @pytest.mark.parametrize(("contents", "options", "message"), CASES.values(), ids=CASES)
 def test_refusal(tmp_path, contents, options, message):
-    if contents is not None:
-        (tmp_path / "model.onnx").write_bytes(contents)
+    (tmp_path / "model.onnx").write_bytes(contents)
     (tmp_path / "model.so").write_bytes(b"old")
     before = set(tmp_path.iterdir())
     with pytest.raises(xnnc.Error, match=message):
         xnnc.compile(tmp_path / "model.onnx", tmp_path / "model.so", **options)
     assert (tmp_path / "model.so").read_bytes() == b"old"
     assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".pt2"])
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "is empty"),
+        (DENSE[:-30], "truncated"),
+        (b"\x1c\0\0\0TFL3\0\0", "truncated"),
+        (b"\x89PNG\r\n\x1a\n" * 9, "not an ONNX, TensorFlow Lite or PyTorch model"),
+        (b"<!doctype html>", "a web page"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    ],
+    ids=["missing", "empty", "cut onnx", "cut tflite", "png", "html", "lfs"],
+)
+def test_a_bad_file_gets_one_line(tmp_path, suffix, contents, cause):
+    path = tmp_path / f"two\nlines{suffix}"
+    if contents is not None:
+        path.write_bytes(contents)
+    with pytest.raises(xnnc.Error, match=rf"\A.*two\\nlines\{suffix}: .*{cause}.*\Z"):
+        xnnc.compile(path, tmp_path / "model.so")
 
 
 @pytest.mark.parametrize("output", ["file/model.so", "folder", "pipe"])

@@ -11,7 +11,7 @@ from xnnc.loader import Array, format_shape
 
 def read_labels(path: Path) -> list[str]:
     try:
-        return path.read_text("utf-8", "replace").rstrip().splitlines()
+        return path.read_text("utf-8-sig", "replace").rstrip().splitlines()
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
 

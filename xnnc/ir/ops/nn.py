@@ -1,5 +1,6 @@
 """Matrix products and sliding windows. Images are channels-last, with any number of axes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import FLOATS, NUMBERS, working_type
 from xnnc.ir.graph import Node, Tensor, emit
+from xnnc.ir.limits import MAX_ELEMENTS
 from xnnc.ir.ops.control import check, composite, require_dtype, same_dim
 from xnnc.ir.ops.elementwise import apply, where
 from xnnc.ir.ops.movement import (
@@ -90,6 +92,14 @@ def window_attrs(
         raise Unsupported(f"the window, strides, dilations and pads do not all fit the input {x}")
     if min(*window, *strides, *dilations) < 1:
         raise Unsupported("window sizes, strides and dilations must be positive")
+    reaches = (
+        max(dims.bounds(before + length + after)[0], *steps)
+        for length, (before, after), *steps in zip(
+            x.shape[1:-1], pads, window, strides, dilations, strict=True
+        )
+    )
+    if math.prod(reaches) * max(dims.bounds(x.shape[-1])[0], 1) > MAX_ELEMENTS:
+        raise Unsupported(f"the window's reach is over the limit of {MAX_ELEMENTS:,} elements")
     return {
         "strides": tuple(map(int, strides)),
         "dilations": tuple(map(int, dilations)),
