@@ -12,11 +12,23 @@ static const struct feature {
   char name[12];
   uint8_t word, bit, registers;
 } known[] = {
-    {"fma3", LEAF_1_ECX, 12, YMM},       {"movbe", LEAF_1_ECX, 22, 0},       {"f16c", LEAF_1_ECX, 29, YMM},
-    {"bmi", LEAF_7_EBX, 3, 0},           {"avx2", LEAF_7_EBX, 5, YMM},       {"bmi2", LEAF_7_EBX, 8, 0},
-    {"avx512f", LEAF_7_EBX, 16, ZMM},    {"avx512dq", LEAF_7_EBX, 17, ZMM},  {"avx512cd", LEAF_7_EBX, 28, ZMM},
-    {"avx512bw", LEAF_7_EBX, 30, ZMM},   {"avx512vl", LEAF_7_EBX, 31, ZMM},  {"avx512vnni", LEAF_7_ECX, 11, ZMM},
-    {"avxvnni", LEAF_7_1_EAX, 4, YMM},   {"avx512bf16", LEAF_7_1_EAX, 5, ZMM}, {"lzcnt", EXTENDED_ECX, 5, 0},
+    {"sse4_2", LEAF_1_ECX, 20, 0},
+    {"popcnt", LEAF_1_ECX, 23, 0},
+    {"fma3", LEAF_1_ECX, 12, YMM},
+    {"movbe", LEAF_1_ECX, 22, 0},
+    {"f16c", LEAF_1_ECX, 29, YMM},
+    {"bmi", LEAF_7_EBX, 3, 0},
+    {"avx2", LEAF_7_EBX, 5, YMM},
+    {"bmi2", LEAF_7_EBX, 8, 0},
+    {"avx512f", LEAF_7_EBX, 16, ZMM},
+    {"avx512dq", LEAF_7_EBX, 17, ZMM},
+    {"avx512cd", LEAF_7_EBX, 28, ZMM},
+    {"avx512bw", LEAF_7_EBX, 30, ZMM},
+    {"avx512vl", LEAF_7_EBX, 31, ZMM},
+    {"avx512vnni", LEAF_7_ECX, 11, ZMM},
+    {"avxvnni", LEAF_7_1_EAX, 4, YMM},
+    {"avx512bf16", LEAF_7_1_EAX, 5, ZMM},
+    {"lzcnt", EXTENDED_ECX, 5, 0},
 };
 
 const char* xnnc_missing_feature(const char* const* names) {

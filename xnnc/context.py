@@ -72,16 +72,21 @@ class Context:
         library, results = self._library, []
         library.check_file()
         for index, array in enumerate(arrays):
-            self._input_pointers[index] = array.ctypes.data
+            self._input_pointers[index] = _address(array)
         for index, (shape, dtype) in enumerate(self._results):
-            results.append(np.empty(0 if shape is None else shape, dtype))
-            self._output_pointers[index] = None if shape is None else results[-1].ctypes.data
+            results.append(result := np.empty(0 if shape is None else shape, dtype))
+            self._output_pointers[index] = None if shape is None else _address(result)
         if library.c.xnnc_run(self._handle, self._input_pointers, self._output_pointers):
             raise library.last_error()
         for index, (shape, dtype) in enumerate(self._results):
             if shape is None:
                 results[index] = _copy(self.outputs[index], dtype)
         return results
+
+
+def _address(array: Array) -> int | None:
+    """Numpy's ABI makes it an array's first field. `array.ctypes.data` takes a microsecond."""
+    return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value
 
 
 def _copy(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
