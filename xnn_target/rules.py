@@ -7,7 +7,6 @@ raising `Unsupported`.
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from weakref import WeakKeyDictionary
 
 from xnnc.core.errors import Unsupported
 from xnnc.core.machine import Machine
@@ -37,9 +36,6 @@ _SINGLE = frozenset([FLOAT32])
 # kernels keep sums in 16 bits on some CPUs, or drop NaN, so those rules are given float32.
 _FLOATS = _SINGLE | {FLOAT16}
 _MOVABLE = _FLOATS | BYTES
-
-# Several passes ask about each node, and planning one can mean converting all its weights.
-_REFUSALS: WeakKeyDictionary[Node, dict[Machine, str | None]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -176,11 +172,8 @@ def _lower_body(node: Node) -> tuple[Tensor, ...]:
 
 def refusal(node: Node, machine: Machine) -> str | None:
     """Say why XNNPACK cannot run `node` on `machine`, or return None if it can."""
-    known = _REFUSALS.setdefault(node, {})
-    if machine not in known:
-        result = plan(node)
-        known[machine] = result if isinstance(result, str) else hazard(node, result, machine)
-    return known[machine]
+    result = plan(node)
+    return result if isinstance(result, str) else hazard(node, result, machine)
 
 
 def region_key(node: Node) -> frozenset[Hashable]:

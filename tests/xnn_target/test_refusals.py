@@ -1,5 +1,4 @@
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -108,10 +107,3 @@ def test_weights_that_would_overflow_neon_kernels(target, lowest, is_refused):
 def test_float16_arithmetic_that_would_lose_small_numbers(target, is_refused):
     (addition,) = trace(lambda x: x + 1e-5, [((3,), np.float16)]).nodes
     assert ("flush float16" in (refusal(addition, find_machine(target)) or "")) == is_refused
-
-
-def test_a_node_is_planned_once_however_often_it_is_asked_about():
-    (negation,) = trace(lambda x: -x, [((3,), np.float32)]).nodes
-    with mock.patch("xnnc.xnn_target.rules.plan", return_value="no") as plan:
-        assert [refusal(negation, find_machine("x86-64")) for _ in range(3)] == ["no"] * 3
-    assert plan.call_count == 1
