@@ -58,7 +58,7 @@ REFUSALS = [
     ("padding must be fixed", conv(2, 1, 1, 4, pad=(N, 0)), [IMAGE]),
     ("pad an empty axis", conv(2, 1, 1, 4, pad=(1, 1)), [(1, N, 8, 4)]),
     ("depthwise window of [2, 3]", conv(4, 2, 3, 1, groups=4), [IMAGE]),
-    ("32 bits", conv(2, 1, 1, 4, stride=2**32), [IMAGE]),
+    ("32 bits", conv(2, 1, 4, stride=2**32), [(1, 8, 4)]),
     ("3 outputs in each group", deconv(6, 2, 2, 2, groups=2), [IMAGE]),
     ("padding 0, -2 extends", deconv(32, 2, 2, 4, stride=2, pad=(0, -2)), [IMAGE]),
     ("shorter than the stride 3", deconv(32, 2, 2, 4, stride=3), [(1, 1, 1, 4)]),
