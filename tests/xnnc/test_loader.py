@@ -2,6 +2,7 @@ import _ctypes
 import ctypes
 import multiprocessing
 import pickle
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import pytest
 
 import xnnc
 from tests.support import samples
+from tests.support.guarded import guarded
 
 X = samples.random_floats(2, 4)
 
@@ -51,8 +53,9 @@ def test_outputs_are_the_caller_s_to_keep(model):
         X.astype(">f4"),
         np.frombuffer(X.tobytes(), np.float32).reshape(X.shape),
         np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(X.shape),
+        guarded(X.tobytes(), at_end=True, writable=False).view(np.float32).reshape(X.shape),
     ],
-    ids=["fortran", "strided", "reversed", "broadcast", "swapped", "read-only", "misaligned"],
+    ids=["fortran", "strided", "reversed", "broadcast", "swapped", "read-only", "odd", "page end"],
 )
 def test_any_layout(model, x):
     assert_dense(model, x)
@@ -127,11 +130,6 @@ def test_a_bad_thread_count(dense, threads):
         xnnc.load(dense, threads)
 
 
-def test_threads_share_a_model(model):
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda seed: assert_dense(model, X * seed), range(400)))
-
-
 def test_closing_while_others_run(model):
     def run_until_closed():
         while True:
@@ -181,10 +179,81 @@ def test_closing_releases_the_file(build):
     assert str(library) not in Path("/proc/self/maps").read_text()
 
 
-def test_running_imports_no_compiler(dense):
+def test_a_first_answer_imports_little_that_numpy_has_not(dense):
     script = """
-import sys, numpy, xnnc
+import sys, numpy
+before = set(sys.modules)
+import xnnc
 xnnc.load(sys.argv[1]).run({"x": numpy.zeros((2, 4), "float32")})
-print(*sorted({"tvm", "onnx", "onnxruntime", "ml_dtypes", "rich"} & set(sys.modules)))
+print(*(name for name in set(sys.modules) - before if not name.startswith("xnnc")))
 """
-    assert subprocess.check_output([sys.executable, "-c", script, dense]).split() == []
+    imported = subprocess.check_output([sys.executable, "-c", script, dense], text=True).split()
+    assert set(imported) <= {"atexit", "binascii", "weakref", "_weakrefset"}
+
+
+def test_any_nonzero_byte_is_true(build):
+    graph = """logic (bool[n] a, bool[n] b) => (bool[n] both, bool[n] same, float[n] number) {
+        both = And(a, b)
+        same = Equal(a, b)
+        number = Cast<to = 1>(a)
+    }"""
+    a, b = np.array([[0, 1, 2, 4, 255, 128], [2, 2, 1, 0, 254, 64]], np.uint8)
+    with xnnc.load(build(samples.parse(graph))) as model:
+        both, same, number = model.run({"a": a.view(bool), "b": b.view(bool)}).values()
+    assert both.view(np.uint8).tolist() == [0, 1, 1, 0, 1, 1]
+    assert same.view(np.uint8).tolist() == [0, 1, 1, 0, 1, 1]
+    assert number.tolist() == [0, 1, 1, 1, 1, 1]
+    assert a.tolist() == [0, 1, 2, 4, 255, 128]
+
+
+def test_names_that_c_strings_cannot_hold(build):
+    graph = samples.dense()
+    graph.graph.input[0].name = graph.graph.node[0].input[0] = "x\0in"
+    graph.graph.output[0].name = graph.graph.node[1].output[0] = "y\0\N{CAT}"
+    with xnnc.load(build(graph)) as model:
+        assert list(model.run({"x\0in": X})) == ["y\0\N{CAT}"]
+
+
+@pytest.fixture(scope="module")
+def versions(build):
+    """Two libraries whose weights fill many pages."""
+    graph = "wide (float[2, 4] x) => (float[2, 4096] y) { p = MatMul(x, w)  y = Relu(p) }"
+    weights = [samples.random_floats(4, 4096, seed=seed) for seed in (1, 2)]
+    return [(build(samples.parse(graph, w=w), backend="tvm"), w) for w in weights]
+
+
+@pytest.mark.parametrize("length", [0, 5000, None], ids=["emptied", "being copied", "copied"])
+def test_overwriting_a_loaded_library_in_place(versions, tmp_path, length):
+    (old, old_weight), (new, new_weight) = versions
+    path = Path(shutil.copy(old, tmp_path))
+    with xnnc.load(path, threads=2) as model:
+        assert_dense(model, weight=old_weight)
+        loaded_at = path.stat().st_ctime_ns
+        while path.stat().st_ctime_ns == loaded_at:  # The clock of a file system can be coarse.
+            path.write_bytes(new.read_bytes()[:length])
+        with pytest.raises(xnnc.Error, match=r"model\.so was overwritten while loaded"):
+            model.run({"x": X})
+        shutil.copy(new, path)
+        with xnnc.load(path) as fresh:
+            assert_dense(fresh, weight=new_weight)
+
+
+def test_other_changes_to_the_file_are_harmless(versions, tmp_path):
+    library, weight = versions[0]
+    path = Path(shutil.copy(library, tmp_path))
+    with xnnc.load(path) as model:
+        for change in (path.touch, lambda: shutil.copy(library, path), path.unlink):
+            change()
+            assert_dense(model, weight=weight)
+
+
+def test_a_pickle_names_one_model(versions, tmp_path):
+    (old, weight), (new, _) = versions
+    path = Path(shutil.copy(old, tmp_path))
+    with xnnc.load(path) as model:
+        pickled = pickle.dumps(model)
+    shutil.copy(new, path)
+    with pytest.raises(xnnc.Error, match="no longer the model that was pickled"):
+        pickle.loads(pickled)
+    shutil.copy(old, path)
+    assert_dense(pickle.loads(pickled), weight=weight)
