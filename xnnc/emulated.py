@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 
 from xnnc.core.errors import Error
 from xnnc.library_file import LibraryFile, open_library
-from xnnc.loader import Array, Model, load, numpy_dtype
+from xnnc.loader import Array, Runnable, load, numpy_dtype
 
 _LENGTH = np.dtype(np.int64)
 
 
 def load_or_emulate(
     path: str | os.PathLike[str], threads: int | None, progress: Callable[[str], None]
-) -> Model:
+) -> Runnable:
     """Load a library as `xnnc.load` does. A foreign one is emulated, and `progress` is told."""
     with open_library(path) as file:
         contents = LibraryFile(file)
@@ -28,15 +28,15 @@ def load_or_emulate(
     return EmulatedModel(contents, threads, progress)
 
 
-class EmulatedModel(Model):
-    """Only runs and closes. Each run is a process of its own; QEMU_CPU names its CPU."""
+class EmulatedModel(Runnable):
+    """Each run is a process of its own; QEMU_CPU names its CPU."""
 
     def __init__(
         self, file: LibraryFile, threads: int | None, progress: Callable[[str], None]
     ) -> None:
         from xnnc.toolchain.guest import runner_command  # Native libraries need no toolchain.
 
-        self._describe(file, threads)
+        super().__init__(file, threads)
         self._input_dtypes = {info.name: numpy_dtype(info.dtype) for info in self.inputs}
         self._command = [*runner_command(file.arch, progress), self.path, str(threads or 0)]
         progress(f"the library is for {file.arch}, so it runs on an emulator, qemu-{file.arch}")

@@ -6,6 +6,7 @@ A first answer waits for this module, so it imports next to nothing that numpy h
 import _thread
 import os
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
     from xnnc.core.report import Report, TensorInfo
 
-__all__ = ["Array", "Model", "format_shape", "load", "numpy_dtype"]
+__all__ = ["Array", "Model", "Runnable", "format_shape", "load", "numpy_dtype"]
 
 MAX_THREADS = 1024  # XNNC_MAX_THREADS in xnnc.h.
 
@@ -38,45 +39,12 @@ def format_shape(shape: Sequence[int | str]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-class _Lane:
-    """Where one run at a time happens. Its lock guards its context, which is made when needed."""
+class Runnable(ABC):
+    """A library that takes arrays by name, wherever it runs."""
 
-    def __init__(self) -> None:
-        self.lock = _thread.allocate_lock()
-        self.context: Context | None = None
+    _input_dtypes: dict[str, np.dtype[Any]]
 
-
-class Model:
-    """A loaded library. Threads may share it: their runs overlap, with the GIL released."""
-
-    def __init__(self, path: str | os.PathLike[str], threads: int | None = None) -> None:
-        if threads is not None and not (
-            isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS
-        ):
-            raise Error(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-        with open_library(path) as file:
-            contents = LibraryFile(file)
-            if contents.arch != os.uname().machine:
-                raise Error(
-                    f"{file.name} is for {contents.arch}, not {os.uname().machine}; "
-                    "`xnnc run` and `xnnc verify` run it under qemu"
-                )
-            self._library: MappedLibrary | None = map_library(file, contents)  # Until closed.
-        self._describe(contents, threads)
-        self._lanes, self._turns = [_Lane()], 0
-        self._profile: Array | None = None
-        try:
-            context = self._open(self._lanes[0])
-        except Error as error:
-            self.close()
-            raise Error(f"cannot load {self.path}: {error}") from None
-        names = contents.tensor_names([t.name for t in (*context.inputs, *context.outputs)])
-        dtypes = (numpy_dtype(tensor.dtype.decode()) for tensor in context.inputs)
-        self._input_dtypes: dict[str, np.dtype[Any]] = dict(zip(names, dtypes, strict=False))
-        self._output_names = names[len(context.inputs) :]
-        _MODELS.add(self)
-
-    def _describe(self, contents: LibraryFile, threads: int | None) -> None:
+    def __init__(self, contents: LibraryFile, threads: int | None) -> None:
         self._contents, self._threads = contents, threads
         name = contents.name
         self._path = name if name.startswith("/") else f"{os.getcwd()}/{name}"
@@ -98,6 +66,82 @@ class Model:
     @property
     def outputs(self) -> tuple["TensorInfo", ...]:
         return self.report.outputs
+
+    @abstractmethod
+    def run(self, inputs: Mapping[str, "ArrayLike"]) -> dict[str, Array]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _gather(self, inputs: Mapping[str, "ArrayLike"]) -> list[Array]:
+        """Return the inputs in order, laid out as C wants them."""
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):  # The first is faster.
+            raise Error(f"run takes a dict of arrays by name, not {type(inputs).__name__}")
+        if inputs.keys() != self._input_dtypes.keys():
+            raise self._naming_error(inputs)
+        arrays = []
+        for name, dtype in self._input_dtypes.items():
+            try:
+                array = np.asarray(inputs[name])
+            except (TypeError, ValueError) as error:
+                raise Error(f"input {name!r} is not an array: {error}") from None
+            if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
+                if not np.can_cast(array.dtype, dtype, "equiv"):
+                    raise Error(f"input {name!r} has dtype {array.dtype}, but must be {dtype}")
+                array = array.astype(dtype, order="C")
+            arrays.append(array)
+        return arrays
+
+    def _naming_error(self, inputs: Mapping[str, "ArrayLike"]) -> Error:
+        faults = [f"unknown input {name!r}" for name in inputs if name not in self._input_dtypes]
+        faults += [f"missing input {name!r}" for name in self._input_dtypes if name not in inputs]
+        expected = ", ".join(map(repr, self._input_dtypes)) or "no inputs"
+        return Error(f"{', '.join(faults)}; the model takes {expected}")
+
+
+class _Lane:
+    """Where one run at a time happens. Its lock guards its context, which is made when needed."""
+
+    def __init__(self) -> None:
+        self.lock = _thread.allocate_lock()
+        self.context: Context | None = None
+
+
+class Model(Runnable):
+    """A loaded library. Threads may share it: their runs overlap, with the GIL released."""
+
+    def __init__(self, path: str | os.PathLike[str], threads: int | None = None) -> None:
+        if threads is not None and not (
+            isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS
+        ):
+            raise Error(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+        with open_library(path) as file:
+            contents = LibraryFile(file)
+            if contents.arch != os.uname().machine:
+                raise Error(
+                    f"{file.name} is for {contents.arch}, not {os.uname().machine}; "
+                    "`xnnc run` and `xnnc verify` run it under qemu"
+                )
+            self._library: MappedLibrary | None = map_library(file, contents)  # Until closed.
+        super().__init__(contents, threads)
+        self._lanes, self._turns = [_Lane()], 0
+        self._profile: Array | None = None
+        try:
+            context = self._open(self._lanes[0])
+        except Error as error:
+            self.close()
+            raise Error(f"cannot load {self.path}: {error}") from None
+        names = contents.tensor_names([t.name for t in (*context.inputs, *context.outputs)])
+        dtypes = (numpy_dtype(tensor.dtype.decode()) for tensor in context.inputs)
+        self._input_dtypes = dict(zip(names, dtypes, strict=False))
+        self._output_names = names[len(context.inputs) :]
+        _MODELS.add(self)
 
     def run(self, inputs: Mapping[str, "ArrayLike"]) -> dict[str, Array]:
         """Return the outputs by name, in the model's order. The arrays are the caller's."""
@@ -135,12 +179,6 @@ class Model:
                 if context:
                     context.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[str, int | None, int]]:
         return _unpickle, (self._path, self._threads, self._contents.model_crc)
 
@@ -174,31 +212,6 @@ class Model:
             if lane.context:
                 lane.context.abandon()
         self._lanes = [_Lane()]
-
-    def _gather(self, inputs: Mapping[str, "ArrayLike"]) -> list[Array]:
-        """Return the inputs in order, laid out as C wants them."""
-        if type(inputs) is not dict and not isinstance(inputs, Mapping):  # The first is faster.
-            raise Error(f"run takes a dict of arrays by name, not {type(inputs).__name__}")
-        if inputs.keys() != self._input_dtypes.keys():
-            raise self._naming_error(inputs)
-        arrays = []
-        for name, dtype in self._input_dtypes.items():
-            try:
-                array = np.asarray(inputs[name])
-            except (TypeError, ValueError) as error:
-                raise Error(f"input {name!r} is not an array: {error}") from None
-            if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
-                if not np.can_cast(array.dtype, dtype, "equiv"):
-                    raise Error(f"input {name!r} has dtype {array.dtype}, but must be {dtype}")
-                array = array.astype(dtype, order="C")
-            arrays.append(array)
-        return arrays
-
-    def _naming_error(self, inputs: Mapping[str, "ArrayLike"]) -> Error:
-        faults = [f"unknown input {name!r}" for name in inputs if name not in self._input_dtypes]
-        faults += [f"missing input {name!r}" for name in self._input_dtypes if name not in inputs]
-        expected = ", ".join(map(repr, self._input_dtypes)) or "no inputs"
-        return Error(f"{', '.join(faults)}; the model takes {expected}")
 
     def _check_shapes(self, shapes: list[Shape], declared: list[Shape]) -> None:
         for index, (shape, wanted) in enumerate(zip(shapes, declared, strict=True)):

@@ -16,7 +16,7 @@ from xnnc.library_file import LibraryFile, find_weights
 
 _PROT_READ, _MAP_PRIVATE_FIXED, _MFD_CLOEXEC, _RTLD_DI_LINKMAP = 1, 0x12, 1, 2
 
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.PyDLL(None, use_errno=True)  # It keeps the GIL, so no fork comes during a dlclose.
 _libc.mmap.restype = c_void_p
 
 

@@ -85,7 +85,7 @@ def test_a_stripped_library_still_runs(lookup, tmp_path):
 
 def test_a_named_pipe_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "pipe.so")
-    with pytest.raises(xnnc.Error, match=r"pipe\.so is not an xnnc library"):
+    with pytest.raises(xnnc.Error, match=r"cannot read .*pipe\.so"):
         xnnc.load(tmp_path / "pipe.so")
 
 

@@ -192,16 +192,16 @@ print(*(name for name in set(sys.modules) - before if not name.startswith("xnnc"
 
 
 def test_any_nonzero_byte_is_true(build):
-    graph = """logic (bool[n] a, bool[n] b) => (bool[n] both, bool[n] same, float[n] number) {
+    graph = """logic (bool[n] a, bool[n] b) => (bool[n] both, bool[n] one, float[n] number) {
         both = And(a, b)
-        same = Equal(a, b)
+        one = Xor(a, b)
         number = Cast<to = 1>(a)
     }"""
     a, b = np.array([[0, 1, 2, 4, 255, 128], [2, 2, 1, 0, 254, 64]], np.uint8)
     with xnnc.load(build(samples.parse(graph))) as model:
-        both, same, number = model.run({"a": a.view(bool), "b": b.view(bool)}).values()
+        both, one, number = model.run({"a": a.view(bool), "b": b.view(bool)}).values()
     assert both.view(np.uint8).tolist() == [0, 1, 1, 0, 1, 1]
-    assert same.view(np.uint8).tolist() == [0, 1, 1, 0, 1, 1]
+    assert one.view(np.uint8).tolist() == [1, 0, 0, 1, 0, 0]
     assert number.tolist() == [0, 1, 1, 1, 1, 1]
     assert a.tolist() == [0, 1, 2, 4, 255, 128]
 
