@@ -79,7 +79,7 @@ FAMILIES = {
     "convolution": [
         case("Conv", IMAGE, random(5, 6, 1, 1)),
         case("Conv", IMAGE, random(40, 6, 3, 3), random(40), pads=[1] * 4, strides=[2, 2]),
-        case("Conv", planted(1, 32, 24, 24), random(32, 32, 3, 3), pads=[1] * 4),
+        case("Conv", planted(1, 32, 24, 24), random(32, 32, 3, 3) / 16, pads=[1] * 4),
         case("Conv", IMAGE, random(6, 1, 3, 3), group=6, pads=[1] * 4),
         case("Conv", IMAGE, random(6, 1, 2, 3), group=6),
         case("Conv", IMAGE, random(4, 3, 3, 3), group=2, dilations=[2, 2]),
