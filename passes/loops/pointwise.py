@@ -83,6 +83,11 @@ def constant_power(x: Value, exponent: float) -> Value | None:
     return functions.exp(functions.log(x.equals(-math.inf).select(math.inf, x)) * exponent)
 
 
+def _equal(a: Value, b: Value) -> Value:
+    """TVM would compare bools as if they were floats."""
+    return ~(a ^ b) if a.dtype == "bool" else a.equals(b)
+
+
 def _extreme(wins: Function, on_bools: Function) -> Function:
     def extreme(a: Value, b: Value) -> Value:
         if a.dtype == "bool":
@@ -150,7 +155,7 @@ _ROUTINES: dict[str, Function] = {
     "power": _power,
     "minimum": _extreme(operator.lt, operator.and_),
     "maximum": _extreme(operator.gt, operator.or_),
-    "equal": Value.equals,
+    "equal": _equal,
     "less": operator.lt,
     "less_equal": operator.le,
     "and": operator.and_,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.support.checks import assert_close, compiled, model, node, single
+from tests.support.checks import assert_close, check, compiled, model, node, single
 from xnnc import Error
 from xnnc.ir.elementwise import ELEMENTWISE
 from xnnc.relay_frontend.converters import CONVERTERS
@@ -62,3 +62,12 @@ def test_a_row_takes_only_the_operands_and_attributes_that_it_names():
     proto, _ = single("Tan", np.float32([1]), alpha=1.0)
     with pytest.raises(Error, match="alpha"), compiled(proto):
         pass
+
+
+def test_every_row_that_takes_bools():
+    a, b = np.resize(np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool).T, (37, 2)).T
+    truths = {"Equal": a == b, "And": a & b, "Or": a | b, "Xor": a ^ b, "Min": a & b, "Max": a | b}
+    nodes = [*(node(op, "a b", op) for op in truths), node("Not", "a", "Not")]
+    truths["Not"], feed = ~a, {"a": a, "b": b}
+    assert len(truths) == sum(a.dtype in row.dtypes for row in ELEMENTWISE.values())
+    check(model(nodes, feed, " ".join(truths)), feed, reference=lambda *_: truths.values())
