@@ -5,6 +5,7 @@ the page cache. Start-up is the time to import, load and give a first answer on 
 """
 
 import argparse
+import compileall
 import statistics
 import subprocess
 import sys
@@ -95,10 +96,18 @@ def print_fixed_costs(scratch: Path) -> None:
     print_row(["a run from Python", f"{seconds / runs * 1e6:.2f} us"])
 
 
+def _write_bytecode() -> None:
+    """Do for a checkout what pip did for ONNX Runtime, so that no start includes parsing."""
+    package = Path(xnnc.__file__).parent
+    for folder in (package, *filter(Path.is_symlink, package.iterdir())):
+        compileall.compile_dir(folder, quiet=1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.overheads", description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="NAME.onnx, with NAME.npz beside it")
     arguments = parser.parse_args()
+    _write_bytecode()
     print_setting(["xnnc", "onnxruntime"])
     with tempfile.TemporaryDirectory() as scratch:
         print_fixed_costs(Path(scratch))  # First, as it builds XNNPACK if that is not yet cached.
