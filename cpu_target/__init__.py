@@ -4,7 +4,7 @@ from xnnc.core.machine import Machine
 from xnnc.cpu_target.advantage import advantage
 from xnnc.cpu_target.attention import ATTENTIONS
 from xnnc.cpu_target.integer_lowering import ARITHMETIC_LOWERINGS, weight_lowerings
-from xnnc.cpu_target.lowering import LOWERINGS
+from xnnc.cpu_target.lowering import lowerings
 from xnnc.cpu_target.operators import ANCHORS, generate
 from xnnc.cpu_target.pipeline import join_pipelines
 from xnnc.ir.dtypes import FLOAT32, working_type
@@ -29,6 +29,6 @@ def lower(graph: Graph, machine: Machine) -> Graph:
     """Turn every node that computes, and is in no region, into part of a `kernel` node."""
     graph = inline_composites(graph, lambda n: n.op == "dequantize_weights" or _has_kernel(n))
     graph = inline_composites(rewrite(graph, *weight_lowerings(machine)), _has_kernel)
-    for rules in (*ARITHMETIC_LOWERINGS, *LOWERINGS):
+    for rules in (*ARITHMETIC_LOWERINGS, *lowerings(machine)):
         graph = rewrite(graph, *rules)
     return join_pipelines(fuse(graph, ANCHORS))

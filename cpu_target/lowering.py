@@ -1,5 +1,11 @@
 """Rewrites operators into the forms that this target has kernels for."""
 
+import functools
+
+import numpy as np
+
+from xnnc.core.machine import Machine
+from xnnc.cpu_target.sparse_product import sparse_rate
 from xnnc.cpu_target.winograd_lowering import as_winograd
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import BFLOAT16, FLOAT32, working_type
@@ -8,6 +14,7 @@ from xnnc.passes.loops.kernel import typical
 from xnnc.passes.rewrite import Private, Rule, made_by
 
 _FEW_CHANNELS = 4
+_WORTH_SKIPPING = 1.15  # An expected speed-up that leaves room for denser data.
 
 
 def retag(
@@ -47,11 +54,35 @@ def depthwise(node: Node, _: Private) -> Tensor | None:
     return retag(node, "depthwise", ops.view(copies, (*x.shape[:-1], channels)), *parameters)
 
 
-def winograd(node: Node, _: Private) -> Tensor | None:
-    if node.op != "conv" or working_type(node.output.dtype) != FLOAT32:
+def _is_rectified(x: Tensor) -> bool:
+    """Say whether `x` comes from a ReLU, by steps that keep most of its zeros."""
+    node = x.producer
+    if node and node.op in ("reshape", "transpose", "slice", "concat"):
+        return all(map(_is_rectified, node.inputs))
+    return bool(node and node.op == "clamp" and node.attrs["low"] == 0)
+
+
+def fewer_multiplications(node: Node, _: Private, machine: Machine) -> Tensor | None:
+    """Use Winograd's filtering or skip the zeros of a ReLU, whichever saves more."""
+    if node.op not in ("conv", "matmul") or working_type(node.output.dtype) != FLOAT32:
         return None
-    x, weights, *bias = node.inputs
-    return as_winograd(node, x, weights.array, *bias) if weights.is_constant else None
+    (x, weights, *bias), is_conv = node.inputs, node.op == "conv"
+    if not weights.is_constant or node.attrs.get("groups", 1) > 1:
+        return None
+    rate = 0.0
+    can_skip = (
+        x.dtype == FLOAT32 and machine.index_type == "int64" and (is_conv or weights.rank == 2)
+    )
+    if can_skip and _is_rectified(x) and np.isfinite(weights.array).all():
+        rate = sparse_rate(
+            int(node.output.shape[-1]), int(weights.shape[-1 if is_conv else 0]), machine
+        )
+    filtered = (
+        as_winograd(node, x, weights.array, *bias, plain_rate=max(rate, 1)) if is_conv else None
+    )
+    if filtered is not None or rate < _WORTH_SKIPPING:
+        return filtered
+    return retag(node, "sparse_product", padded_input(node, x), weights, *bias)
 
 
 def gate_weights(node: Node, private: Private) -> Tensor | None:
@@ -121,9 +152,11 @@ def has_few_channels(image: Tensor) -> bool:
     return dims.bounds(image.shape[-1])[1] <= _FEW_CHANNELS
 
 
-# Each list is one rewrite: a rule does not see what another in its list made.
-LOWERINGS: tuple[tuple[Rule, ...], ...] = (
-    (late_bias,),
-    (matrix_times_vector, depthwise, winograd, gate_weights, pad_first),
-    (bfloat16_product, widen_left),
-)
+def lowerings(machine: Machine) -> tuple[tuple[Rule, ...], ...]:
+    """Each list is one rewrite: a rule does not see what another in its list made."""
+    shortcut = functools.partial(fewer_multiplications, machine=machine)
+    return (
+        (late_bias,),
+        (matrix_times_vector, depthwise, shortcut, gate_weights, pad_first),
+        (bfloat16_product, widen_left),
+    )

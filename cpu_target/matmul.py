@@ -125,25 +125,24 @@ class Product:
         row = self.row_index(flat_row, line)
         return (*row, batch[0] * self.columns + column) if self.is_conv else (*batch, *row, column)
 
-    def run(self, batch: Index, panel: Panel, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
-        kernel, tiling, position = (
-            self.kernel,
-            self.tiling,
-            functools.partial(self.position, batch, line),
-        )
+    def prefetch_results(self, batch: Index, line: Index, tile: Tile) -> None:
+        first = tile.panel.number * self.tiling.width
+        lines = range(0, self.tiling.width, CACHE_LINE // 4) if self.is_far else ()
+        for row, at in itertools.product(tile.rows, lines):
+            self.kernel.prefetch_finish(self.node, self.position(batch, line, row, first + at))
 
+    def deliver(self, batch: Index, line: Index, tile: Tile, sums: Sums) -> None:
         def finish(results: Results) -> None:
-            kernel.finish(self.node, [(position(row, at), value) for row, at, value in results])
+            placed = [(self.position(batch, line, row, at), value) for row, at, value in results]
+            self.kernel.finish(self.node, placed)
 
+        self.multiplier.deliver(tile, sums, finish)
+
+    def run(self, batch: Index, panel: Panel, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
         for tile in self.multiplier.tiles(panel, tiles):
-            if self.is_far:
-                first = panel.number * tiling.width
-                for row, at in itertools.product(
-                    tile.rows, range(0, tiling.width, CACHE_LINE // 4)
-                ):
-                    kernel.prefetch_finish(self.node, position(row, first + at))
+            self.prefetch_results(batch, line, tile)
             rows = [self.left_row(batch, row, line) for row in tile.rows]
-            self.multiplier.deliver(tile, self.tile_sums(batch, tile, rows), finish)
+            self.deliver(batch, line, tile, self.tile_sums(batch, tile, rows))
 
     def line(self, position: Index) -> None:
         """Compute one line of an image. The weights must be constant, and in one group."""

@@ -12,11 +12,14 @@ from xnnc.cpu_target.matmul import Product
 from xnnc.cpu_target.pair_products import Bfloat16Product, IntegerProduct
 from xnnc.cpu_target.pipeline import generate_pipeline
 from xnnc.cpu_target.reduction import generate_reduction
+from xnnc.cpu_target.sparse_product import SparseProduct
 from xnnc.cpu_target.window import generate_window
 from xnnc.cpu_target.winograd import generate_winograd
 from xnnc.ir.graph import Node
 from xnnc.passes.fusion import LAZY, Anchor, reads_in_order
 from xnnc.passes.loops.kernel import Kernel, Work
+
+_CHEAP = frozenset({"add", "subtract", "multiply", "clamp"})
 
 
 def _matmul_absorbs(position: int, node: Node) -> bool:
@@ -40,6 +43,10 @@ def _product(kind: type[Product]) -> Callable[[Kernel, Node], Work]:
 _READS_VIEWS = Anchor(
     epilogue=True, absorbs=lambda position, node: not position and reads_in_order(node)
 )
+_PACKS_ITS_INPUT = Anchor(
+    epilogue=True,
+    absorbs=lambda position, node: not position and (reads_in_order(node) or node.op in _CHEAP),
+)
 
 _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
     "matmul": (Anchor(epilogue=True, absorbs=_matmul_absorbs), _product(Product)),
@@ -47,6 +54,7 @@ _OPERATORS: dict[str, tuple[Anchor, Callable[[Kernel, Node], Work]]] = {
     "mixed_product": (Anchor(epilogue=True, absorbs=_matmul_absorbs), _product(Product)),
     "integer_product": (_READS_VIEWS, _product(IntegerProduct)),
     "byte_product": (_READS_VIEWS, _product(ByteProduct)),
+    "sparse_product": (_PACKS_ITS_INPUT, _product(SparseProduct)),
     "bfloat16_product": (_READS_VIEWS, _product(Bfloat16Product)),
     "decoding_product": (_READS_VIEWS, _product(DecodingProduct)),
     **dict.fromkeys(

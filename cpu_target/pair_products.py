@@ -63,7 +63,9 @@ class _Bfloat16Multiplier(_PairMultiplier):
     def add_product(self, left: Value, right: Value, total: Value) -> Value:
         pairs = left, right.reinterpret("int32", total.lanes)
         if self.kernel.machine.multiplies_bfloat16:
-            return self.kernel.code.call_llvm(_BFLOAT16_PRODUCTS, "add_pairs", total, *pairs)
+            return self.kernel.code.call_llvm(
+                _BFLOAT16_PRODUCTS, "add_pairs", [total, *pairs], "float32", total.lanes
+            )
         for halves in ([pair << 16 for pair in pairs], [pair & -(2**16) for pair in pairs]):
             total = halves[0].reinterpret("float32").fma(halves[1].reinterpret("float32"), total)
         return total

@@ -28,7 +28,7 @@ FIRST_CACHE_SHARE, SECOND_CACHE_SHARE = 16 * 1024, 256 * 1024
 Sums: TypeAlias = list[list[Value]]  # For each row of a tile, its vectors.
 
 
-def _step_cycles(rows: int, vectors: int, latency: float) -> float:
+def step_cycles(rows: int, vectors: int, latency: float = _LATENCY) -> float:
     """Return the cycles for one step along the depth. Loads are not free even when they overlap."""
     loads = (rows + vectors) / _PORTS
     return max(rows * vectors / _PORTS, loads, latency) + (loads + vectors / _PORTS) / 16
@@ -77,7 +77,7 @@ class Tiling:
         whole, rest = divmod(math.ceil(typical(self.columns) / self.lanes), self.vectors)
         short, extra = divmod(rows, tiles)
         return sum(
-            count * panels * _step_cycles(height, vectors, latency)
+            count * panels * step_cycles(height, vectors, latency)
             for panels, vectors in ((whole, self.vectors), (bool(rest), rest))
             for height, count in ((short + 1, extra), (short, tiles - extra))
         )

@@ -18,6 +18,7 @@ from xnnc.passes.partition import (
     materialize_dims,
     partition,
 )
+from xnnc.passes.pruning import average_first, hoist_slices
 from xnnc.passes.quantization import form_quantized
 from xnnc.passes.quantized_weights import QUANTIZED_WEIGHTS
 from xnnc.passes.rewrite import rewrite
@@ -63,6 +64,7 @@ def optimize(
     graph = after("quantized", form_quantized(simplify(model.graph, after)))
     graph = after("inlined", inline_composites(graph, is_taken))
     graph = after("refolding", rewrite(graph, transpose_to_reshape, *FOLD_INTO_WEIGHTS))
+    graph = after("pruning", rewrite(hoist_slices(graph), average_first))
     graph = after("checks", hoist_checks(materialize_dims(graph)))
     while remaining:
         target = remaining.pop(0)

@@ -44,6 +44,14 @@ def _int(value: int, dtype: str = "int32") -> Any:
 
 
 _ORIGIN = [_int(0)]
+# TVM takes a bool to be a byte wide, and so cannot spell this cast.
+_AS_BITS = """
+define linkonce_odr i64 @{name}(<{lanes} x i1> %lanes) {{
+  %bits = bitcast <{lanes} x i1> %lanes to i{lanes}
+  %word = {widen} i{lanes} %bits to i64
+  ret i64 %word
+}}
+"""
 
 
 def _binary(node: Any, *, swap: bool = False, result: str = "") -> Callable[..., Value]:
@@ -131,6 +139,18 @@ class Value:
         if self.lanes == 1:
             return self
         return self.code.intrinsic("llvm.vector.reduce.or", self, result=("bool", 1))
+
+    def as_bits(self) -> Value:
+        """Return up to 64 lanes of bools as the bits of a uint64."""
+        if self.lanes == 1:
+            return self.cast("uint64")
+        name, widen = f"bits_{self.lanes}", "bitcast" if self.lanes == 64 else "zext"
+        definition = _AS_BITS.format(name=name, lanes=self.lanes, widen=widen)
+        return self.code.call_llvm(definition, name, [self], "uint64", 1)
+
+    def trailing_zeros(self) -> Value:
+        is_never_zero = Value(self.code, _int(1, "bool"), "bool", 1)
+        return self.code.call("llvm.cttz", [self, is_never_zero], self.dtype, self.lanes)
 
     def pick(self, lanes: Iterable[int]) -> Value:
         return self.code.shuffle([self], lanes)
@@ -269,12 +289,13 @@ class Code:
         call = ir.Call("tirx.call_llvm_pure_intrin", args, ret_ty=_type(dtype, lanes))
         return self.bind(call, dtype, lanes)
 
-    def call_llvm(self, definition: str, name: str, *operands: Value) -> Value:
-        """Call a function that is written in LLVM's own IR. It returns its first operand's type."""
+    def call_llvm(
+        self, definition: str, name: str, operands: Sequence[Value], dtype: str, lanes: int
+    ) -> Value:
+        """Call a function that is written in LLVM's own IR."""
         nothing = tirx.Evaluate(_int(0))
         imports = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(definition), nothing)
         self.once(definition, lambda: self._prologue.append(imports))
-        dtype, lanes = operands[0].dtype, operands[0].lanes
         call = tirx.call_pure_extern(_type(dtype, lanes), name, *(value.expr for value in operands))
         return self.bind(call, dtype, lanes)
 

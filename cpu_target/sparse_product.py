@@ -1,0 +1,137 @@
+"""Products that skip the zeros of their left operand: after a ReLU, half of it or more.
+
+A tile is one row by many vectors, whose weights are read from the first-level cache. For each run
+of 64 steps along the depth, a word says which of them have anything to multiply. The weights are
+finite, so skipping changes nothing but the sign of a zero sum.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from xnnc.core.machine import Machine
+from xnnc.cpu_target.matmul import Product
+from xnnc.cpu_target.multiplier import Ahead, Multiplier, Panel, Tile
+from xnnc.cpu_target.tiles import CACHE_LINE, Sums, Tiling, step_cycles
+from xnnc.ir import dims
+from xnnc.ir.dims import Dim
+from xnnc.ir.dtypes import FLOAT32
+from xnnc.ir.graph import Node
+from xnnc.passes.loops.kernel import Index, Kernel, ravel, typical
+from xnnc.passes.loops.tir import Cell
+
+_LONGEST_RUN = 64
+# A run of a panel's weights takes 24 kB. Wide vectors take more, or the sums would be too few to
+# hide the latency of a multiply-add.
+_WIDEST_PANEL, _FEWEST_SUMS = 96, 8
+_DENSITY = 0.45  # The share of a ReLU's results that is expected not to be zero.
+# Cycles for each run of a row: to pack it, and to take up its sums for each panel.
+_PACKING, _VISIT = 24, 24
+_FEWEST_ROWS, _MOST_ROWS = 64, 256  # In a block, for which every weight is fetched again.
+_BLOCK_BYTES = 2**20
+
+
+def _run_length(channels: int, lanes: int) -> int:
+    runs = math.ceil(channels / _LONGEST_RUN)
+    return min(math.ceil(channels / runs / lanes) * lanes, channels)
+
+
+def _plan(columns: int, channels: int, machine: Machine) -> tuple[float, int]:
+    """Return the cycles for one step of one row, and the vectors in a tile that takes so few."""
+    lanes = machine.vector_bytes // 4
+    run, total = _run_length(channels, lanes), math.ceil(columns / lanes)
+
+    def cycles(vectors: int) -> float:
+        panels = [min(vectors, total - first) for first in range(0, total, vectors)]
+        return _PACKING / run + sum(_DENSITY * step_cycles(1, n) + _VISIT / run for n in panels)
+
+    most = min(max(_WIDEST_PANEL // lanes, _FEWEST_SUMS), machine.vector_registers - 2)
+    whole_lines = CACHE_LINE // machine.vector_bytes
+    return min((cycles(n), n) for n in range(whole_lines, most + 1, whole_lines))
+
+
+def sparse_rate(columns: int, channels: int, machine: Machine) -> float:
+    """Return the multiply-adds that are expected to be dealt with in the time of one dense one."""
+    return 2 * columns / machine.vector_bytes / _plan(columns, channels, machine)[0]
+
+
+class SparseProduct(Product):
+    """A float32 product with constant weights in one group."""
+
+    def __init__(self, kernel: Kernel, node: Node) -> None:
+        super().__init__(kernel, node)
+        self.channels = int(self.depth[-1])
+        self.length = _run_length(self.channels, self.tiling.lanes)
+        self.runs = (*self.depth[:-1], math.ceil(self.channels / self.length))
+        self.block = self.tiles_per_block()
+        slots = dims.product(self.runs) * self.block
+        # [run, row, step], [run, row] and [row, column]. One more row of sums holds the bias.
+        self.values = kernel.scratch(slots * self.length, FLOAT32)
+        self.masks = kernel.scratch(slots, np.dtype(np.uint64))
+        self.sums = kernel.scratch((self.block + 1) * self.tiling.width, FLOAT32)
+
+    def make_multiplier(self, rows: Dim) -> Multiplier:
+        _, vectors = _plan(int(self.columns), int(self.depth[-1]), self.kernel.machine)
+        tiling = Tiling(rows, self.columns, 1, vectors, self.kernel.lanes(FLOAT32))
+        return Multiplier(self.kernel, tiling, self.depth, "float32")
+
+    def tiles_per_block(self) -> int:
+        fitting = _BLOCK_BYTES // (4 * int(dims.product(self.depth)))
+        half = math.ceil(typical(self.tiling.rows) / 2)  # For two threads.
+        return self.tiling.even_block(max(min(fitting, half, _MOST_ROWS), _FEWEST_ROWS))
+
+    def prepare(self, batch: Index, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
+        code, (whole, rest) = self.code, divmod(self.channels, self.length)
+        for row in code.loop(tiles[1], tiles[0]):
+            read = self.left_row(batch, row, line)
+            for taps in code.grid(self.depth[:-1]):
+                for length, runs in ((self.length, (whole,)), (rest, (whole + bool(rest), whole))):
+                    for run in code.loop(*runs):
+                        lane = code.lane(length)
+                        values = read((*taps, run * self.length + lane)).spread(length)
+                        slot = ravel((*taps, run), self.runs) * self.block + row - tiles[0]
+                        self.values.store(slot * self.length + lane, values)
+                        self.masks.store(slot, (~values.equals(0)).as_bits())
+
+    def run(self, batch: Index, panel: Panel, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
+        code, width, bias = self.code, self.tiling.width, self.bias(batch, panel.number)
+        for at in self.tiling.vector_columns(code, width):
+            self.sums.store(self.block * width + at, bias(at) if bias else self.multiplier.zero())
+        for *taps, part in code.grid(self.runs):
+            run = ravel((*taps, part), self.runs)
+            start = panel.start + ravel((*taps, part * self.length), self.depth) * width
+            ahead = Ahead(panel.memory, start + self.length * width, self.length * width)
+            # So few rows would skip most of what was fetched for them.
+            fetches = panel.ahead and typical(self.tiling.rows) > 4
+            weights = Panel(panel.number, panel.memory, start, ahead if fetches else None)
+            for tile in self.multiplier.tiles(weights, tiles):
+                is_last = dims.equal(run, dims.product(self.runs) - 1)
+                for _ in code.when(is_last):
+                    self.prefetch_results(batch, line, tile)
+                sums = self.add_run(tile, run)
+                for _ in code.when(is_last):
+                    self.deliver(batch, line, tile, sums)
+                for _ in code.when(1 - is_last):
+                    for at, value in zip(tile.columns, sums[0], strict=True):
+                        self.sums.store(tile.place * width + at, value)
+
+    def add_run(self, tile: Tile, run: Dim) -> Sums:
+        code, width, slot = self.code, self.tiling.width, run * self.block + tile.place
+        lines = math.ceil(4 * self.length * width / CACHE_LINE / tile.neighbours)
+        for turn in code.loop(lines):
+            tile.prefetch(turn, lines)
+        source = dims.select(dims.equal(run, 0), self.block, tile.place) * width
+        cells = [Cell(self.sums.load(source + at)) for at in tile.columns]
+        for step in self.set_bits(Cell(self.masks.load(slot))):
+            element = self.values.load(slot * self.length + step)
+            for cell, at in zip(cells, tile.columns, strict=True):
+                weights = tile.panel.memory.load(tile.panel.start + step * width + at)
+                cell.set(element.fma(weights, cell.get()))
+        return [[cell.get() for cell in cells]]
+
+    def set_bits(self, mask: Cell) -> Iterator[Dim]:
+        for _ in self.code.repeat_while(mask):
+            bits = mask.get()
+            mask.set(bits & (bits - 1))
+            yield self.code.symbol(bits.trailing_zeros(), 0, _LONGEST_RUN - 1)
