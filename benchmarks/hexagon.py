@@ -24,7 +24,7 @@ from xnnc.hexagon_target.products import Product
 from xnnc.hexagon_target.windows import Windows, pad_image
 from xnnc.ir.graph import Tensor
 from xnnc.passes.loops.kernel import Kernel, ravel
-from xnnc.passes.loops.tir import Cell
+from xnnc.passes.loops.values import Cell
 
 
 def _unscheduled(product: Product, _: object) -> Tensor:

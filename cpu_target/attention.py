@@ -13,7 +13,7 @@ from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Node
 from xnnc.passes.loops import functions
 from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 ATTENTIONS = ("attention", "guarded_attention")
 _TILES_PER_BLOCK = 4

@@ -24,7 +24,7 @@ from xnnc.ir.graph import Array, Node
 from xnnc.passes.loops.functions import at_least, at_most
 from xnnc.passes.loops.kernel import Index, Kernel, ravel, unravel
 from xnnc.passes.loops.storage import Memory
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 QUAD = 4
 # Multiply-adds in the time of one float32 one. By the quads in a group they are measured with AVX2;

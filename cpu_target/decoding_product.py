@@ -12,7 +12,7 @@ from xnnc.ir.graph import Array
 from xnnc.ir.ops.quantized import NIBBLES
 from xnnc.passes.loops.kernel import Index, ravel
 from xnnc.passes.loops.storage import Memory
-from xnnc.passes.loops.tir import Value
+from xnnc.passes.loops.values import Value
 
 
 class DecodingProduct(Product):

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 
 from xnnc.core.machine import Machine
-from xnnc.passes.loops.tir import Value
+from xnnc.passes.loops.values import Value
 
 # By the number of sums.
 _PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}

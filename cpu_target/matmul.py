@@ -13,7 +13,7 @@ from xnnc.ir.dtypes import working_type
 from xnnc.ir.graph import Array, Node
 from xnnc.passes.loops.kernel import Index, Kernel, Work, broadcast_index, ravel, typical, unravel
 from xnnc.passes.loops.storage import Memory, register_type
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 _NEAR_WEIGHTS = 2 * FIRST_CACHE_SHARE  # Bytes. More than this are fetched ahead of their use.
 _NEAR_RESULTS = SECOND_CACHE_SHARE

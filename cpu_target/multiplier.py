@@ -10,7 +10,7 @@ from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
 from xnnc.passes.loops.kernel import Index, Kernel, ravel, typical
 from xnnc.passes.loops.storage import Memory
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 Row: TypeAlias = Callable[[Index], Value]  # A row of the left operand, at each step.
 Results: TypeAlias = list[tuple[Dim, Dim, Value]]  # The row, columns and value of each vector.

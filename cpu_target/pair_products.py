@@ -16,7 +16,7 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT32
 from xnnc.passes.loops.kernel import Index
 from xnnc.passes.loops.storage import Memory
-from xnnc.passes.loops.tir import Value
+from xnnc.passes.loops.values import Value
 
 # TVM cannot spell LLVM's bfloat type, so this intrinsic is reached through a function that can.
 _BFLOAT16_PRODUCTS = """

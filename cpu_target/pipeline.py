@@ -16,7 +16,7 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import working_type
 from xnnc.ir.graph import Graph, Node, Tensor
 from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, typical
-from xnnc.passes.loops.tir import Cell
+from xnnc.passes.loops.values import Cell
 from xnnc.passes.rewrite import outline
 
 _PRODUCTS = {

@@ -12,7 +12,7 @@ from xnnc.ir.graph import Node, Tensor
 from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, unravel
 from xnnc.passes.loops.pointwise import COSTLY, FUNCTIONS
 from xnnc.passes.loops.storage import register_type
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 _CHAINS = 4  # Independent accumulators, to hide the latency of an addition.
 _BLOCK = 256  # A long sum is added up in blocks of this many steps, which keeps its error small.

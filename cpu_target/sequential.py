@@ -8,7 +8,7 @@ from xnnc.passes.loops.functions import at_least, at_most
 from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel
 from xnnc.passes.loops.pointwise import FUNCTIONS
 from xnnc.passes.loops.storage import register_type
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 
 def generate_cumulate(kernel: Kernel, node: Node) -> Work:

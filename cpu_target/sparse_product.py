@@ -19,7 +19,7 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Node
 from xnnc.passes.loops.kernel import Index, Kernel, ravel, typical
-from xnnc.passes.loops.tir import Cell
+from xnnc.passes.loops.values import Cell
 
 _LONGEST_RUN = 64
 # A run of a panel's weights takes 24 kB. Wide vectors take more, or the sums would be too few to

@@ -15,7 +15,8 @@ from xnnc.ir import dims
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Array, DType
 from xnnc.passes.loops.kernel import Kernel, typical
-from xnnc.passes.loops.tir import Code, Value
+from xnnc.passes.loops.tir import Code
+from xnnc.passes.loops.values import Value
 
 # What is assumed of every core: each cycle it starts two loads and two multiply-adds, and one of
 # those takes about four cycles.

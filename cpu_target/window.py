@@ -16,7 +16,7 @@ from xnnc.ir.graph import Node
 from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel
 from xnnc.passes.loops.pointwise import FUNCTIONS
 from xnnc.passes.loops.storage import register_type
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 _WIDEST_UNROLLED = 15  # Taps along a row.
 _PIXELS_PER_TASK = 256

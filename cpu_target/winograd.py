@@ -24,7 +24,7 @@ from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Node
 from xnnc.passes.loops.kernel import Index, Kernel, Work, ravel, unravel
 from xnnc.passes.loops.storage import Memory
-from xnnc.passes.loops.tir import Buffer, Cell, Value
+from xnnc.passes.loops.values import Buffer, Cell, Value
 
 _CHANNELS_AT_A_TIME = 32  # When weights are transformed as they are used.
 _FEWEST_TILES = 2  # For each fetch of the weights.

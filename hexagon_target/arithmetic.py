@@ -13,7 +13,7 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Node, Tensor
 from xnnc.ir.ops.quantized import Grid, Operand, Quantized
 from xnnc.passes.loops.kernel import Kernel
-from xnnc.passes.loops.tir import Value
+from xnnc.passes.loops.values import Value
 
 _COMBINERS = {"add": "vaddw", "subtract": "vsubw", "minimum": "vminw", "maximum": "vmaxw"}
 BINARY = frozenset({*_COMBINERS, "multiply"})

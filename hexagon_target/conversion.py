@@ -11,7 +11,7 @@ from xnnc.ir import ops
 from xnnc.ir.graph import Tensor
 from xnnc.ir.ops.quantized import Grid
 from xnnc.passes.loops.kernel import Kernel
-from xnnc.passes.loops.tir import Value
+from xnnc.passes.loops.values import Value
 
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127
 _GUARD_BITS = 6  # Below a significand, which then has 30 bits.

@@ -20,7 +20,7 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT8, INT32, UINT8
 from xnnc.ir.graph import Array, Tensor
 from xnnc.passes.loops.kernel import Kernel
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 _MOST_SUMS = 20  # Of 32 vector registers. The others hold weights on their way in.
 _MOST_PIXELS = 8  # Each takes a pointer and a word among the scalar registers.

@@ -10,7 +10,8 @@ from tvm import tirx
 from xnnc.ir.dims import Dim
 from xnnc.ir.graph import Array, Tensor
 from xnnc.passes.loops.kernel import Kernel
-from xnnc.passes.loops.tir import Buffer, Code, Value
+from xnnc.passes.loops.tir import Code
+from xnnc.passes.loops.values import Buffer, Value
 
 VECTOR = 128  # Bytes.
 WORDS = VECTOR // 4

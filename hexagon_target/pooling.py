@@ -19,7 +19,7 @@ from xnnc.ir.dtypes import INT8
 from xnnc.ir.graph import Array, DType, Node, Tensor
 from xnnc.ir.ops.quantized import Operand, Quantized
 from xnnc.passes.loops.kernel import Kernel
-from xnnc.passes.loops.tir import Cell, Value
+from xnnc.passes.loops.values import Cell, Value
 
 _MOST_UNROLLED_TAPS = 9
 _MOST_SUMMED_TAPS = 2**22

@@ -13,7 +13,7 @@ from xnnc.ir.dtypes import UINT8
 from xnnc.ir.graph import Array, DType, Tensor, constant
 from xnnc.ir.ops.quantized import Operand
 from xnnc.passes.loops.kernel import Kernel
-from xnnc.passes.loops.tir import Value
+from xnnc.passes.loops.values import Value
 
 
 def every_byte(dtype: DType) -> Tensor:

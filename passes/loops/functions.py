@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from xnnc.passes.loops.tir import Cell, Operand, Value
+from xnnc.passes.loops.values import Cell, Operand, Value
 
 
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:

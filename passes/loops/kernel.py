@@ -18,7 +18,8 @@ from xnnc.ir.ops.movement import reshape_groups
 from xnnc.ir.weights import ALIGNMENT, Weights
 from xnnc.passes.loops.pointwise import COSTLY, FUNCTIONS, constant_power
 from xnnc.passes.loops.storage import Memory, decode, encode, register_type, stored_type
-from xnnc.passes.loops.tir import Code, Value
+from xnnc.passes.loops.tir import Code
+from xnnc.passes.loops.values import Value
 
 Index: TypeAlias = tuple[Dim, ...]
 TYPICAL_DIM = 128  # Stands in for a dynamic dimension when a tile size is chosen.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from xnnc.ir.elementwise import ELEMENTWISE, Elementwise
 from xnnc.passes.loops import functions
 from xnnc.passes.loops.functions import absolute, at_least, at_most
-from xnnc.passes.loops.tir import Cell, Operand, Value
+from xnnc.passes.loops.values import Cell, Operand, Value
 
 Function = Callable[..., Value]
 

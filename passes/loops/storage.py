@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import BFLOAT16, BOOL, NUMBERS, working_type
 from xnnc.ir.graph import DType
-from xnnc.passes.loops.tir import Buffer, Value
+from xnnc.passes.loops.values import Buffer, Value
 
 
 def stored_type(dtype: DType) -> str:

@@ -9,8 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import tvm
@@ -18,14 +17,9 @@ from tvm import ir, tirx
 
 from xnnc.ir import dims
 from xnnc.ir.dims import Atom, Dim, Sym, Terms
+from xnnc.passes.loops.values import ORIGIN, Buffer, Cell, Operand, Value, immediate, vector_type
 
 T = TypeVar("T")
-Operand: TypeAlias = "Value | float"
-
-
-@functools.cache
-def _type(dtype: str, lanes: int) -> Any:
-    return ir.PrimType(dtype if lanes == 1 else f"{dtype}x{lanes}")
 
 
 @functools.cache
@@ -35,174 +29,7 @@ def _intrinsic_id(name: str) -> Any:
 
 @functools.cache
 def _local_type(element: Any, count: int) -> Any:
-    return tirx.decl_buffer([_int(count)], element, scope="local", layout=None).ty
-
-
-@functools.lru_cache(maxsize=4096)
-def _int(value: int, dtype: str = "int32") -> Any:
-    return tirx.IntImm(dtype, value)
-
-
-_ORIGIN = [_int(0)]
-# TVM takes a bool to be a byte wide, and so cannot spell this cast.
-_AS_BITS = """
-define linkonce_odr i64 @{name}(<{lanes} x i1> %lanes) {{
-  %bits = bitcast <{lanes} x i1> %lanes to i{lanes}
-  %word = {widen} i{lanes} %bits to i64
-  ret i64 %word
-}}
-"""
-
-
-def _binary(node: Any, *, swap: bool = False, result: str = "") -> Callable[..., Value]:
-    def method(self: Value, other: Operand) -> Value:
-        a, b = self.code.unify(*((other, self) if swap else (self, other)))
-        return self.code.bind(node(a.expr, b.expr), result or a.dtype, a.lanes)
-
-    return method
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """A scalar or vector in a register. Scalars and Python numbers broadcast."""
-
-    code: Code
-    expr: Any
-    dtype: str
-    lanes: int
-
-    __add__ = __radd__ = _binary(tirx.Add)
-    __mul__ = __rmul__ = _binary(tirx.Mul)
-    __sub__, __rsub__ = _binary(tirx.Sub), _binary(tirx.Sub, swap=True)
-    # As in C, integers round toward zero.
-    __truediv__, __rtruediv__ = _binary(tirx.Div), _binary(tirx.Div, swap=True)
-    __mod__ = _binary(tirx.Mod)
-    __lt__, __le__ = _binary(tirx.LT, result="bool"), _binary(tirx.LE, result="bool")
-    __gt__, __ge__ = _binary(tirx.GT, result="bool"), _binary(tirx.GE, result="bool")
-    __and__, __or__ = _binary(tirx.BitwiseAnd), _binary(tirx.BitwiseOr)
-    __xor__ = _binary(tirx.BitwiseXor)
-    __lshift__, __rshift__ = _binary(tirx.LShift), _binary(tirx.RShift)
-    equals = _binary(tirx.EQ, result="bool")
-
-    @property
-    def is_float(self) -> bool:
-        return self.dtype.startswith("float")
-
-    @property
-    def bits(self) -> int:
-        return 8 if self.dtype == "bool" else int(self.dtype.lstrip("floatuin"))
-
-    def __neg__(self) -> Value:
-        return self * -1 if self.is_float else 0 - self
-
-    def __invert__(self) -> Value:
-        return self.code.bind(tirx.BitwiseNot(self.expr), self.dtype, self.lanes)
-
-    def select(self, if_true: Operand, if_false: Operand) -> Value:
-        a, b = self.code.unify(if_true, if_false, lanes=self.lanes)
-        return self.code.bind(tirx.Select(self.expr, a.expr, b.expr), a.dtype, a.lanes)
-
-    def fma(self, factor: Operand, addend: Operand) -> Value:
-        """Return self * factor + addend, fused where the CPU can."""
-        if not self.is_float:
-            return self * factor + addend
-        return self.code.intrinsic("llvm.fmuladd", self, factor, addend)
-
-    def cast(self, dtype: str) -> Value:
-        if dtype == self.dtype:
-            return self
-        if dtype == "bool":
-            return ~self.equals(0)
-        return self.code.bind(tirx.Cast(_type(dtype, self.lanes), self.expr), dtype, self.lanes)
-
-    def reinterpret(self, dtype: str, lanes: int = 0) -> Value:
-        if dtype == self.dtype:
-            return self
-        lanes = lanes or self.lanes
-        call = ir.Call("tirx.reinterpret", [self.expr], ret_ty=_type(dtype, lanes))
-        return self.code.bind(call, dtype, lanes)
-
-    def spread(self, lanes: int) -> Value:
-        """Broadcast a scalar."""
-        if self.lanes == lanes:
-            return self
-        assert self.lanes == 1
-        return Value(self.code, tirx.Broadcast(self.expr, lanes), self.dtype, lanes)
-
-    def tiled(self, count: int) -> Value:
-        """Repeat a vector of 32 bits, as one broadcast."""
-        word = self.reinterpret("int32", 1).spread(count)
-        return word.reinterpret(self.dtype, count * self.lanes)
-
-    def any(self) -> Value:
-        """Say whether any lane of a bool is set."""
-        if self.lanes == 1:
-            return self
-        return self.code.intrinsic("llvm.vector.reduce.or", self, result=("bool", 1))
-
-    def as_bits(self) -> Value:
-        """Return up to 64 lanes of bools as the bits of a uint64."""
-        if self.lanes == 1:
-            return self.cast("uint64")
-        name, widen = f"bits_{self.lanes}", "bitcast" if self.lanes == 64 else "zext"
-        definition = _AS_BITS.format(name=name, lanes=self.lanes, widen=widen)
-        return self.code.call_llvm(definition, name, [self], "uint64", 1)
-
-    def trailing_zeros(self) -> Value:
-        is_never_zero = Value(self.code, _int(1, "bool"), "bool", 1)
-        return self.code.call("llvm.cttz", [self, is_never_zero], self.dtype, self.lanes)
-
-    def pick(self, lanes: Iterable[int]) -> Value:
-        return self.code.shuffle([self], lanes)
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """Memory that holds elements of one type, addressed by element."""
-
-    code: Code
-    var: Any
-    dtype: str
-
-    def load(self, address: Dim) -> Value:
-        index, lanes = self.code.address(address)
-        return self.code.bind(tirx.BufferLoad(self.var, [index]), self.dtype, lanes)
-
-    def store(self, address: Dim, value: Operand) -> None:
-        index, lanes = self.code.address(address)
-        stored = self.code.as_value(value, self.dtype).spread(lanes)
-        self.code.emit(tirx.BufferStore(self.var, stored.expr, [index]))
-
-    def prefetch(self, address: Dim) -> None:
-        """Ask for a line to be brought near, though not into the first-level cache."""
-        pointer = tirx.address_of(tirx.BufferLoad(self.var, [self.code.integer(address).expr]))
-        self.code.emit(
-            tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", pointer, 0, 2, 1))
-        )
-
-
-class Cell:
-    """A variable, which LLVM keeps in a register."""
-
-    def __init__(self, initial: Value) -> None:
-        self.code, self.dtype, self.lanes = initial.code, initial.dtype, initial.lanes
-        self._stored = "uint8" if self.dtype == "bool" else self.dtype
-        self.var = self.code.allocate(_type(self._stored, self.lanes), 1)
-        self.set(initial)
-
-    def get(self) -> Value:
-        load = tirx.BufferLoad(self.var, _ORIGIN)
-        return self.code.bind(load, self._stored, self.lanes).cast(self.dtype)
-
-    def set(self, value: Operand) -> None:
-        stored = self.code.as_value(value, self.dtype).cast(self._stored).spread(self.lanes)
-        self.code.emit(tirx.BufferStore(self.var, stored.expr, _ORIGIN))
-
-    def on_change(self, index: Dim) -> Iterator[None]:
-        """Take `index` as the new value, and run the body if it differs from the last."""
-        last, new = self.get(), self.code.integer(index)
-        self.set(new)
-        return self.code.when(~last.equals(new))
+    return tirx.decl_buffer([immediate(count)], element, scope="local", layout=None).ty
 
 
 class Code:
@@ -225,7 +52,7 @@ class Code:
         self._vectors: set[Atom] = set()  # The symbols that differ from lane to lane.
         self._lanes: dict[Atom, int] = {}
         self._lane_symbols: dict[int, Dim] = {1: 0}
-        pointers = [ir.PointerType(_type(dtype, 1)) for dtype in ("int64", "uint8", "int32")]
+        pointers = [ir.PointerType(vector_type(dtype, 1)) for dtype in ("int64", "uint8", "int32")]
         self._params = [
             *(ir.Var("memory", t) for t in pointers),
             *(ir.Var("task", "int64") for _ in "be"),
@@ -238,9 +65,9 @@ class Code:
         """Return the PrimFunc."""
         for _ in self.when(self.status.get()):
             self._declare(self._params[2], "int32").store(0, 1)
-        self.emit(tirx.Return(_int(0, "int32")))
+        self.emit(tirx.Return(immediate(0, "int32")))
         body = tirx.SeqStmt([*self._prologue, *self._statements[0]])
-        return tirx.PrimFunc(self._params, body, ret_type=_type("int32", 1))
+        return tirx.PrimFunc(self._params, body, ret_type=vector_type("int32", 1))
 
     # Values.
 
@@ -254,19 +81,19 @@ class Code:
         TVM's arithmetic analyzer, which is slow and fails on vectors of bools.
         """
         if dtype == "bool":  # TVM stores a bool as a bit, but loads it as a byte.
-            byte = self.bind(tirx.Cast(_type("uint8", lanes), expr), "uint8", lanes)
+            byte = self.bind(tirx.Cast(vector_type("uint8", lanes), expr), "uint8", lanes)
             zero = self.constant(0, "uint8").spread(lanes)
             return Value(self, tirx.NE(byte.expr, zero.expr), dtype, lanes)
-        var = self.allocate(_type(dtype, lanes), 1)
-        self.emit(tirx.BufferStore(var, expr, _ORIGIN))
-        return Value(self, tirx.BufferLoad(var, _ORIGIN), dtype, lanes)
+        var = self.allocate(vector_type(dtype, lanes), 1)
+        self.emit(tirx.BufferStore(var, expr, ORIGIN))
+        return Value(self, tirx.BufferLoad(var, ORIGIN), dtype, lanes)
 
     def constant(self, number: float, dtype: str) -> Value:
         if dtype.startswith("float"):
             return Value(self, tirx.FloatImm(dtype, float(number)), dtype, 1)
         if number >= 2**63:
             return self.constant(number - 2**64, "int64").reinterpret(dtype)
-        return Value(self, _int(int(number), dtype), dtype, 1)
+        return Value(self, immediate(int(number), dtype), dtype, 1)
 
     def as_value(self, operand: Operand, dtype: str) -> Value:
         return operand if isinstance(operand, Value) else self.constant(operand, dtype)
@@ -286,17 +113,19 @@ class Code:
     def call(self, name: str, operands: Sequence[Value], dtype: str, lanes: int) -> Value:
         """Call an LLVM intrinsic on its operands as they are."""
         args = [_intrinsic_id(name), *(value.expr for value in operands)]
-        call = ir.Call("tirx.call_llvm_pure_intrin", args, ret_ty=_type(dtype, lanes))
+        call = ir.Call("tirx.call_llvm_pure_intrin", args, ret_ty=vector_type(dtype, lanes))
         return self.bind(call, dtype, lanes)
 
     def call_llvm(
         self, definition: str, name: str, operands: Sequence[Value], dtype: str, lanes: int
     ) -> Value:
         """Call a function that is written in LLVM's own IR."""
-        nothing = tirx.Evaluate(_int(0))
+        nothing = tirx.Evaluate(immediate(0))
         imports = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(definition), nothing)
         self.once(definition, lambda: self._prologue.append(imports))
-        call = tirx.call_pure_extern(_type(dtype, lanes), name, *(value.expr for value in operands))
+        call = tirx.call_pure_extern(
+            vector_type(dtype, lanes), name, *(value.expr for value in operands)
+        )
         return self.bind(call, dtype, lanes)
 
     def libm(self, name: str, *operands: Value) -> Value:
@@ -315,7 +144,7 @@ class Code:
         order = list(lanes)
         if len(parts) == 1 and order == list(range(parts[0].lanes)):
             return parts[0]
-        expr = tirx.Shuffle([part.expr for part in parts], [_int(lane) for lane in order])
+        expr = tirx.Shuffle([part.expr for part in parts], [immediate(lane) for lane in order])
         return self.bind(expr, parts[0].dtype, len(order))
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -421,8 +250,8 @@ class Code:
 
     def _argument(self, what: object, dtype: str = "int64") -> Value:
         var = ir.Var("argument", dtype)
-        slot = tirx.BufferLoad(self._slots, [_int(len(self.arguments))])
-        self._prologue.append(tirx.Bind(var, tirx.Cast(_type(dtype, 1), slot)))
+        slot = tirx.BufferLoad(self._slots, [immediate(len(self.arguments))])
+        self._prologue.append(tirx.Bind(var, tirx.Cast(vector_type(dtype, 1), slot)))
         self.arguments.append(what)
         return Value(self, var, dtype, 1)
 
@@ -434,7 +263,7 @@ class Code:
         return Buffer(self, var, dtype)
 
     def _at_address(self, address: Any, dtype: str) -> Buffer:
-        pointer = ir.Var("pointer", ir.PointerType(_type(dtype, 1)))
+        pointer = ir.Var("pointer", ir.PointerType(vector_type(dtype, 1)))
         self._prologue.append(
             tirx.Bind(pointer, ir.Call("tirx.reinterpret", [address], ret_ty=pointer.ty))
         )
@@ -446,7 +275,7 @@ class Code:
 
     def scratch_buffer(self, offset: Dim, dtype: str) -> Buffer:
         """Return the thread's own memory, from a byte offset."""
-        start = ir.Call("tirx.reinterpret", [self._params[1]], ret_ty=_type("int64", 1))
+        start = ir.Call("tirx.reinterpret", [self._params[1]], ret_ty=vector_type("int64", 1))
         distance = (
             self._argument(offset) if isinstance(offset, Sym) else self.constant(offset, "int64")
         )
@@ -458,7 +287,7 @@ class Code:
         return var
 
     def stack_buffer(self, count: int, dtype: str) -> Buffer:
-        return Buffer(self, self.allocate(_type(dtype, 1), count), dtype)
+        return Buffer(self, self.allocate(vector_type(dtype, 1), count), dtype)
 
     # Control flow.
 
@@ -512,7 +341,7 @@ class Code:
 
     def repeat_while(self, going: Cell) -> Iterator[None]:
         """Repeat the body as long as the integer in `going` is not zero."""
-        test = tirx.NE(tirx.BufferLoad(going.var, _ORIGIN), _int(0, going.dtype))
+        test = tirx.NE(tirx.BufferLoad(going.var, ORIGIN), immediate(0, going.dtype))
         with self.block(lambda body: tirx.While(test, body)):
             yield
 
