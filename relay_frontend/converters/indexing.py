@@ -7,7 +7,7 @@ import numpy as np
 from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim
-from xnnc.ir.dtypes import BOOL, FLOATS, INT64, UINT8, working_type
+from xnnc.ir.dtypes import BOOL, FLOATS, INT64, NUMBERS, UINT8, working_type
 from xnnc.ir.graph import Tensor, constant
 from xnnc.relay_frontend.arguments import Table, along, choose, one_of, positions
 
@@ -87,6 +87,7 @@ def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, reduction: str =
 
 def _scatter_mean(matrix: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
     """Average each row with its updates. Integers round down."""
+    ops.require_dtype("a mean", NUMBERS, matrix)
     dtype = matrix.dtype
     wide = working_type(dtype) if dtype in FLOATS else np.dtype(f"{dtype.kind}8")
     sums = scatter_rows(ops.cast(matrix, wide), rows, ops.cast(updates, wide), "add")

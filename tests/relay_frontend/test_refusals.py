@@ -42,6 +42,7 @@ def refusal(proto):
         (single("Relu", X, X), "cannot have 2 inputs"),
         (single("Add", X, None), "needs the input 'B'"),
         (single("Relu", X, outputs=2), "no output number 2"),
+        (single("ScatterND", X > 0, [[0]], X[:1] > 0, opset=29, reduction="mean"), "a mean"),
         (single("Add", X, random(4)), "cannot broadcast lengths 3 and 4"),
         (single("Add", X, ints(1)), "operands of one type"),
         (single("Gather", X, ints(2)), "index 2 is out of range"),
