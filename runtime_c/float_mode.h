@@ -31,7 +31,7 @@ typedef struct xnnc_float_mode {
 } xnnc_float_mode;
 
 #define XNNC_DEFAULT_FLOATS ((xnnc_float_mode){0, 0})
-#define XNNC_FLUSHED_FLOATS ((xnnc_float_mode){0x1080000, 0})
+#define XNNC_FLUSHED_FLOATS ((xnnc_float_mode){0x1000000, 0}) /* Not float16's, which start at 6e-5. */
 
 static inline xnnc_float_mode xnnc_swap_float_mode(xnnc_float_mode mode) {
   xnnc_float_mode old;

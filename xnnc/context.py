@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xnnc.core.errors import Error
 from xnnc.mapped_library import MappedLibrary, Tensor
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -74,7 +75,7 @@ class Context:
         for index, array in enumerate(arrays):
             self._input_pointers[index] = _address(array)
         for index, (shape, dtype) in enumerate(self._results):
-            results.append(result := np.empty(0 if shape is None else shape, dtype))
+            results.append(result := _allocate(0 if shape is None else shape, dtype))
             self._output_pointers[index] = None if shape is None else _address(result)
         if library.c.xnnc_run(self._handle, self._input_pointers, self._output_pointers):
             raise library.last_error()
@@ -84,13 +85,20 @@ class Context:
         return results
 
 
+def _allocate(shape: int | Shape, dtype: np.dtype[Any]) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError) as error:
+        raise Error(f"no memory for an output: {error}") from None
+
+
 def _address(array: Array) -> int | None:
     """Numpy's ABI makes it an array's first field. `array.ctypes.data` takes a microsecond."""
     return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value
 
 
 def _copy(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
-    array = np.empty(tensor.dimensions(), dtype)
+    array = _allocate(tensor.dimensions(), dtype)
     if array.size:
         ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
     return array

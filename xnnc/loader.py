@@ -94,7 +94,10 @@ class Runnable(ABC):
             if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
                 if not np.can_cast(array.dtype, dtype, "equiv"):
                     raise Error(f"input {name!r} has dtype {array.dtype}, but must be {dtype}")
-                array = array.astype(dtype, order="C")
+                try:
+                    array = array.astype(dtype, order="C")
+                except MemoryError as error:
+                    raise Error(f"no memory to copy input {name!r}: {error}") from None
             arrays.append(array)
         return arrays
 

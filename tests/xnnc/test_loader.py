@@ -257,3 +257,18 @@ def test_a_pickle_names_one_model(versions, tmp_path):
         pickle.loads(pickled)
     shutil.copy(old, path)
     assert_dense(pickle.loads(pickled), weight=weight)
+
+
+def test_arrays_too_large_for_memory(build):
+    graph = "outer (float[n, 0] a, float[0, m] b) => (float[n, m] c) { c = MatMul(a, b) }"
+
+    def feeds(length):
+        return {"a": np.zeros((length, 0), np.float32), "b": np.zeros((0, length), np.float32)}
+
+    with xnnc.load(build(samples.parse(graph))) as model:
+        for length in (2**29, 2**40):
+            with pytest.raises(xnnc.Error, match="no memory for an output"):
+                model.run(feeds(length))
+        with pytest.raises(xnnc.Error, match="no memory to copy input 'a'"):
+            model.run(feeds(2) | {"a": np.broadcast_to(np.float32(0), (2**29, 2**29))})
+        np.testing.assert_array_equal(model.run(feeds(2))["c"], np.zeros((2, 2)))

@@ -55,11 +55,11 @@ def link_library(
     progress("linking")
     folder = sources[0].absolute().parent
     # One object for each source, whatever else in the folder shares its stem.
-    compiled = [f"{source.name}.o" for source in sources]
-    for source, name in zip(sources, compiled, strict=True):
-        command = [*_compiler(machine.arch, xnnpack), *_GLUE_FLAGS, source.name, "-o", name]
+    compiled = [folder / f"{source.name}.o" for source in sources]
+    for source, path in zip(sources, compiled, strict=True):
+        command = [*_compiler(machine.arch, xnnpack), *_GLUE_FLAGS, source.name, "-o", path.name]
         run_tool("compile the generated code", command, folder)
-    inputs: list[str | Path] = [
+    inputs = [
         *compiled,
         *(path.absolute() for path in objects),
         *sorted(runtime.glob("*.o")),
@@ -67,9 +67,9 @@ def link_library(
         *(glibc / name for name in LINK_INPUTS),
     ]
     options = [*_LINK_FLAGS, f"--version-script={runtime / 'exports.map'}"]
-    run_tool(
-        "link the library", [ZIG, "ld.lld", *options, *inputs, "-o", output.absolute()], folder
-    )
+    # lld would put a random digit for each % in the name of the output's folder.
+    command = [str(ZIG), "ld.lld", *options, *map(str, inputs), "-o", f"./{output.name}"]
+    run_tool("link the library", command, output.absolute().parent)
     seal_library(output)
 
 

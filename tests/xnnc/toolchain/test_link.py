@@ -112,3 +112,9 @@ def test_a_compile_adds_nothing_to_any_cache(mixed, tmp_path, monkeypatch):
 
 def test_the_loader_knows_the_header_s_version():
     assert f"#define XNNC_FORMAT_VERSION {FORMAT_VERSION}\n" in HEADER
+
+
+def test_a_percent_sign_in_the_output_s_path(dense, tmp_path):
+    (tmp_path / "100%s").mkdir()
+    xnnc.compile(dense.with_suffix(".onnx"), tmp_path / "100%s" / "%.so", backend="xnnpack")
+    assert (tmp_path / "100%s" / "%.so").read_bytes() == dense.read_bytes()
