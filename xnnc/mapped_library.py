@@ -5,8 +5,10 @@ overwritten in place can be refused, where dlopen's own mapping of it would cras
 """
 
 import ctypes
+import errno
 import os
 import weakref
+from contextlib import suppress
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import cached_property
 from typing import BinaryIO
@@ -59,9 +61,9 @@ class MappedLibrary:
         except OSError as error:
             reason = error.strerror or str(error).partition(": ")[2]
             raise Error(f"cannot load {file.name}: {reason}") from None
-        self._unchanged_at = contents.changed_at
+        self._unchanged_at, self._status = contents.changed_at, os.fstat(self._descriptor)
         # At exit, a daemon thread may still be running it.
-        weakref.finalize(self, _unload, self.c, self._descriptor).atexit = False
+        weakref.finalize(self, _unload, self.c, self._descriptor, self._status).atexit = False
         for name, (result, parameters) in _SIGNATURES.items():
             if not hasattr(self.c, name):
                 raise Error(f"{file.name} is not an xnnc library: it lacks {name}")
@@ -79,7 +81,8 @@ class MappedLibrary:
     def check_file(self) -> None:
         """Raise unless the file still holds this library. It may have been renamed or touched."""
         try:
-            if os.fstat(self._descriptor).st_ctime_ns == self._unchanged_at:
+            status = _status_if_open(self._descriptor, self._status)
+            if not status or status.st_ctime_ns == self._unchanged_at:
                 return
             with open(self._descriptor, "rb", buffering=0, closefd=False) as file:
                 contents = LibraryFile(file)
@@ -139,6 +142,19 @@ def _errno() -> OSError:
     return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def _unload(library: ctypes.CDLL, descriptor: int) -> None:
+def _status_if_open(descriptor: int, original: os.stat_result) -> os.stat_result | None:
+    """A program that turns into a daemon closes every descriptor, and may reuse this one."""
+    try:
+        status = os.fstat(descriptor)
+    except OSError as error:
+        if error.errno == errno.EBADF:
+            return None
+        raise
+    return status if os.path.samestat(status, original) else None
+
+
+def _unload(library: ctypes.CDLL, descriptor: int, status: os.stat_result) -> None:
     _libc.dlclose(c_void_p(library._handle))
-    os.close(descriptor)
+    with suppress(OSError):
+        if _status_if_open(descriptor, status):
+            os.close(descriptor)

@@ -188,7 +188,7 @@ xnnc.load(sys.argv[1]).run({"x": numpy.zeros((2, 4), "float32")})
 print(*(name for name in set(sys.modules) - before if not name.startswith("xnnc")))
 """
     imported = subprocess.check_output([sys.executable, "-c", script, dense], text=True).split()
-    assert set(imported) <= {"atexit", "binascii", "weakref", "_weakrefset"}
+    assert set(imported) <= {"atexit", "binascii", "errno", "weakref", "_weakrefset"}
 
 
 def test_any_nonzero_byte_is_true(build):
@@ -272,3 +272,18 @@ def test_arrays_too_large_for_memory(build):
         with pytest.raises(xnnc.Error, match="no memory to copy input 'a'"):
             model.run(feeds(2) | {"a": np.broadcast_to(np.float32(0), (2**29, 2**29))})
         np.testing.assert_array_equal(model.run(feeds(2))["c"], np.zeros((2, 2)))
+
+
+def test_a_daemon_closes_every_descriptor(dense):
+    script = """
+import os, sys, numpy, xnnc
+feeds = {"x": numpy.zeros((2, 4), "float32")}
+with xnnc.load(sys.argv[1]) as model:
+    os.closerange(3, 100)
+    model.run(feeds)
+    own = [os.dup(1) for _ in range(8)]
+    model.run(feeds)
+for descriptor in own:
+    os.write(descriptor, b".")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, dense]) == b"." * 8
