@@ -15,7 +15,7 @@ from xnnc.core.errors import Unsupported
 from xnnc.ir import dims
 from xnnc.ir.dims import Shape
 from xnnc.ir.dtypes import FLOAT32
-from xnnc.ir.graph import Array, DType, Node, Tensor, constant, emit_many
+from xnnc.ir.graph import Array, DType, Tensor, constant, emit_many
 
 
 class Bounds(NamedTuple):
@@ -60,10 +60,6 @@ def unary(operator: str, x: Tensor, *values: float) -> Tensor:
 def convert(x: Tensor, dtype: DType) -> Tensor:
     parameters = {"type": "xnn_unary_convert", "params": None}
     return emit_many("unary", [x], [(x.shape, dtype)], parameters)[0]
-
-
-def is_conversion(call: Node) -> bool:
-    return call.attrs.get("type") == "xnn_unary_convert"
 
 
 def binary(operator: str, a: Tensor, b: Tensor | float) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 
 from xnnc.ir.dtypes import FLOAT16, FLOAT32
 from xnnc.ir.graph import DType, Graph, Node, Tensor
-from xnnc.xnn_target.calls import Bounds, Sizes, UnaryParams, is_conversion
+from xnnc.xnn_target.calls import Bounds, Sizes, UnaryParams
 from xnnc.xnn_target.values import Coded
 
 # Gives the call that makes a tensor, if the tensor has only one reader.
@@ -24,6 +24,10 @@ def simplify(graph: Graph) -> Graph:
     return graph
 
 
+def _is_conversion(call: Node) -> bool:
+    return call.attrs.get("type") == "xnn_unary_convert"
+
+
 def _without_repeated_conversions(graph: Graph) -> Graph:
     """Round or widen a tensor once, however many products read it."""
     first: dict[Hashable, Tensor] = {}
@@ -32,7 +36,7 @@ def _without_repeated_conversions(graph: Graph) -> Graph:
     for call in graph.nodes:
         inputs = tuple(same.get(tensor, tensor) for tensor in call.inputs)
         calls.append(replace(call, inputs=inputs))
-        if is_conversion(call):
+        if _is_conversion(call):
             coding = call.output.coding if isinstance(call.output, Coded) else None
             if coding or inputs[0].dtype == FLOAT16:
                 key = (inputs[0], coding.after_rank if coding else call.output.dtype)
@@ -79,7 +83,7 @@ def _merged_sources(*calls: Node) -> tuple[int, ...]:
 
 
 def _converts(call: Node, source: DType, result: DType) -> bool:
-    return is_conversion(call) and (call.inputs[0].dtype, call.output.dtype) == (source, result)
+    return _is_conversion(call) and (call.inputs[0].dtype, call.output.dtype) == (source, result)
 
 
 def _commutes(call: Node, bounds: Sequence[float]) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from xnnc.core.machine import Machine
-from xnnc.ir.dtypes import FLOAT16, FLOAT32, INT8
+from xnnc.ir.dtypes import FLOAT32, INT8
 from xnnc.ir.graph import Node
-from xnnc.xnn_target.calls import PRODUCTS, SMALLEST_NORMAL, is_conversion
+from xnnc.xnn_target.calls import PRODUCTS, SMALLEST_NORMAL
 
 
 def hazard(node: Node, calls: Sequence[Node], machine: Machine) -> str | None:
@@ -16,8 +16,6 @@ def hazard(node: Node, calls: Sequence[Node], machine: Machine) -> str | None:
         return "XNNPACK would flush a subnormal constant, here or just before, to 0"
     if machine.arch == "aarch64" and any(map(_may_wrap, calls)):
         return "a channel has several weights of -128, which overflow XNNPACK's NEON kernels"
-    if machine.arch == "aarch64" and any(map(_computes_in_halves, calls)):
-        return "XNNPACK's NEON kernels flush float16 numbers under 6e-5 to 0"
     return None
 
 
@@ -38,8 +36,3 @@ def _may_wrap(call: Node) -> bool:
         return False
     weights = call.inputs[1].array
     return bool(np.sum(weights.reshape(len(weights), -1) == -128, axis=1).max() > 1)
-
-
-def _computes_in_halves(call: Node) -> bool:
-    is_arithmetic = call.op in ("unary", "binary") and not is_conversion(call)
-    return is_arithmetic and call.output.dtype == FLOAT16

@@ -50,6 +50,12 @@ def test_operators():
     check_cases(cases, reference=in_float32, tolerance=2e-3)
 
 
+def test_subnormal_halves_are_not_flushed():
+    small = F16([1e-5, 3e-6, 6e-8, 0])
+    cases = [case("Add", small, small, fed=2), case("Mul", small, F16(0.5)), case("Ceil", small)]
+    check_cases(cases, reference=in_float32, tolerance=0)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_no_sum_overflows_on_the_way(backend):
     b = Builder()

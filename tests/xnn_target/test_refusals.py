@@ -101,9 +101,3 @@ def test_weights_that_would_overflow_neon_kernels(target, lowest, is_refused):
     graph = graph_of(lambda x: ops.matmul(ops.quantize_rows(x), weights.emit()), (2, 16))
     (product,) = form_quantized(graph).nodes
     assert ("-128" in (refusal(product, find_machine(target)) or "")) == is_refused
-
-
-@pytest.mark.parametrize(("target", "is_refused"), [("aarch64", True), ("x86-64-v3", False)])
-def test_float16_arithmetic_that_would_lose_small_numbers(target, is_refused):
-    (addition,) = trace(lambda x: x + 1e-5, [((3,), np.float16)]).nodes
-    assert ("flush float16" in (refusal(addition, find_machine(target)) or "")) == is_refused
