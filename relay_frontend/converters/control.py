@@ -12,6 +12,7 @@ from xnnc.ir.dtypes import INT64
 from xnnc.ir.graph import Tensor, constant
 from xnnc.ir.limits import MAX_SEQUENCE
 from xnnc.relay_frontend.arguments import Body, Table, Value, dim_of, known, known_int, scalar
+from xnnc.relay_frontend.converters.counts import require_count
 from xnnc.relay_frontend.converters.reduction import flip
 from xnnc.relay_frontend.converters.sequences import concat_from_sequence
 
@@ -101,6 +102,15 @@ def _unroll(
     return *state, *(concat_from_sequence(list(column), axis=0, new_axis=1) for column in columns)
 
 
+def _with_orders(
+    tensors: Sequence[Tensor], axes: Sequence[int] | None, directions: Sequence[int] | None
+) -> list[tuple[Tensor, int, int]]:
+    """Give each scanned tensor its axis, and whether it goes backward."""
+    axes, directions = (given or [0] * len(tensors) for given in (axes, directions))
+    require_count(len(tensors), axes=axes, directions=directions)
+    return list(zip(tensors, axes, directions, strict=True))
+
+
 def scan(
     *inputs: Tensor,
     body: Body,
@@ -113,10 +123,7 @@ def scan(
     if not 0 < num_scan_inputs <= len(inputs):
         raise Unsupported(f"cannot scan {num_scan_inputs} of {len(inputs)} inputs")
     state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
-    zeros = [0] * len(scanned)
-    sources = list(
-        zip(scanned, scan_input_axes or zeros, scan_input_directions or zeros, strict=True)
-    )
+    sources = _with_orders(scanned, scan_input_axes, scan_input_directions)
     length, *others = (x.shape[ops.axis_of(axis, x.rank)] for x, axis, _ in sources)
     for other in others:
         length = ops.same_dim(length, other, "the lengths of the scanned inputs")
@@ -129,9 +136,7 @@ def scan(
         return _tensors(body(*carried, *slices))
 
     results = ops.loop(length, state, step)
-    stacks = results[len(state) :]
-    zeros = [0] * len(stacks)
-    targets = zip(stacks, scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
+    targets = _with_orders(results[len(state) :], scan_output_axes, scan_output_directions)
     placed = (ops.move_axis(flip(y, 0) if back else y, 0, axis) for y, axis, back in targets)
     return *results[: len(state)], *placed
 

@@ -5,6 +5,7 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import FLOAT64, FLOATS
 from xnnc.ir.graph import Tensor
 from xnnc.relay_frontend.arguments import Table, positions, widen
+from xnnc.relay_frontend.converters.counts import require_rank
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -44,6 +45,7 @@ def gemm(
 
 def det(x: Tensor) -> Tensor:
     """Eliminate one column in each step, pivoting on its largest element."""
+    require_rank(x, 2, or_more=True)
     size = ops.same_dim(x.shape[-1], x.shape[-2], "the sides of the matrix")
     batch = x.shape[:-2]
     start = widen(ops.view(x, (*batch, size, size)))

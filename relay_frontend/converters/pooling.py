@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from xnnc.core.errors import Unsupported
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import FLOATS, INT64
 from xnnc.ir.graph import Tensor, constant
@@ -54,6 +55,8 @@ def average_pool(
 
 
 def _powers(x: Tensor, p: int) -> Tensor:
+    if p == 0:
+        raise Unsupported("p must not be 0")
     if p == 2:
         return ops.apply("square", widen(x))
     return ops.apply("abs", widen(x)) if p == 1 else ops.apply("power", _powers(x, 1), p)

@@ -23,6 +23,7 @@ from xnnc.relay_frontend.arguments import (
     widen,
 )
 from xnnc.relay_frontend.converters.convolution import kernel_of
+from xnnc.relay_frontend.converters.counts import require_rank
 from xnnc.relay_frontend.converters.indexing import linear_index
 from xnnc.relay_frontend.converters.windows import Window, channels_first, channels_last
 
@@ -196,6 +197,8 @@ def roi_align(
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Tensor:
     one_of("mode", mode, "avg", "max")
+    require_rank(x, 4)
+    require_rank(rois, 2)
     shifts = {"half_pixel": 0.5, "output_half_pixel": 0.0}
     shift = choose("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
     images, count, bins = channels_last(widen(x)), rois.shape[0], (output_height, output_width)

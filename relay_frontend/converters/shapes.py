@@ -18,6 +18,7 @@ from xnnc.relay_frontend.arguments import (
     positions,
     scalar,
 )
+from xnnc.relay_frontend.converters.counts import require_count
 
 _ANY_INT64 = (-(2**63), 2**63 - 1)
 
@@ -131,6 +132,7 @@ def slice_(
 ) -> Tensor:
     firsts, lasts = dims_of(starts, *_ANY_INT64), dims_of(ends, *_ANY_INT64)
     strides = [1] * len(firsts) if steps is None else dims_of(steps, *_ANY_INT64)
+    require_count(len(firsts), ends=lasts, steps=strides)
     at: list[Dim] = [0] * x.rank
     by: list[Dim] = [1] * x.rank
     shape = list(x.shape)

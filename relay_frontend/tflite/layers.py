@@ -12,6 +12,7 @@ from xnnc.ir.dtypes import FLOAT32, INT64
 from xnnc.ir.graph import Tensor
 from xnnc.ir.ops import image
 from xnnc.relay_frontend.arguments import Converter, choose, dims_of, number, one_of
+from xnnc.relay_frontend.converters.counts import require_count
 from xnnc.relay_frontend.converters.indexing import gather
 from xnnc.relay_frontend.converters.reduction import log_softmax
 from xnnc.relay_frontend.converters.windows import Window
@@ -95,7 +96,9 @@ def transpose_conv(
     stride_w: int,
     quantized_bias_type: int,
 ) -> Tensor:
-    lengths = dims_of(shape)[1:3]
+    whole = dims_of(shape)
+    require_count(4, output_shape=whole)
+    lengths = whole[1:3]
     window = _window(lengths, weights.shape[1:3], padding, (stride_h, stride_w))
     return _spread(x, weights, bias, lengths, window)
 

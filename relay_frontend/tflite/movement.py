@@ -12,14 +12,16 @@ from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import DType, Tensor, constant
 from xnnc.relay_frontend.arguments import Converter, choose, dims_of, known_int, known_ints, scalar
 from xnnc.relay_frontend.converters import creation, indexing, shapes
+from xnnc.relay_frontend.converters.counts import require_count
 from xnnc.relay_frontend.converters.reduction import flip
 from xnnc.relay_frontend.tflite.rows import Row
 
 _FAR = dims.LONGEST_AXIS + 1  # Past the end of any axis.
 
 
-def _pairs(amounts: Tensor) -> list[tuple[Dim, Dim]]:
+def _pairs(amounts: Tensor, axes: int) -> list[tuple[Dim, Dim]]:
     flat = dims_of(amounts)
+    require_count(2 * axes, amounts=flat)
     return list(zip(flat[::2], flat[1::2], strict=True))
 
 
@@ -82,6 +84,7 @@ def strided_slice(
     """Do as Python's indexing does. Bit i of each mask describes the i-th subscript."""
     starts, stops = (dims_of(ends, -(2**63), 2**63 - 1) for ends in (begin, end))
     steps = known_ints(strides, "the strides")
+    require_count(len(steps), begin=starts, end=stops)
     real = sum(not (ellipsis_mask | new_axis_mask) >> at & 1 for at in range(len(steps)))
     if real > x.rank or ellipsis_mask.bit_count() > 1:
         raise Unsupported(f"the subscripts do not fit {x}")
@@ -109,12 +112,14 @@ def strided_slice(
 
 
 def pad(x: Tensor, amounts: Tensor, value: Tensor | None = None) -> Tensor:
-    return ops.pad(x, constant(0, x.dtype) if value is None else value, pads=_pairs(amounts))
+    return ops.pad(
+        x, constant(0, x.dtype) if value is None else value, pads=_pairs(amounts, x.rank)
+    )
 
 
 def mirror_pad(x: Tensor, amounts: Tensor, *, mode: int = MirrorPadMode.REFLECT) -> Tensor:
     skipped = choose("mode", mode, {MirrorPadMode.REFLECT: 1, MirrorPadMode.SYMMETRIC: 0})
-    for axis, (before, after) in zip(range(x.rank), _pairs(amounts), strict=True):
+    for axis, (before, after) in enumerate(_pairs(amounts, x.rank)):
         if before == after == 0:
             continue
         length, most = x.shape[axis], dims.maximum(before, after)
@@ -133,9 +138,16 @@ def reverse(x: Tensor, axes: Tensor) -> Tensor:
     return x
 
 
-def space_to_batch(x: Tensor, block: Tensor, amounts: Tensor) -> Tensor:
+def _block_sizes(x: Tensor, block: Tensor) -> list[int]:
     sizes = known_ints(block, "the block")
-    x = ops.pad(x, constant(0, x.dtype), pads=[(0, 0), *_pairs(amounts), (0, 0)])
+    if len(sizes) != x.rank - 2 or min(sizes, default=0) < 1:
+        raise Unsupported(f"the block {sizes} does not fit {x}")
+    return sizes
+
+
+def space_to_batch(x: Tensor, block: Tensor, amounts: Tensor) -> Tensor:
+    sizes = _block_sizes(x, block)
+    x = ops.pad(x, constant(0, x.dtype), pads=[(0, 0), *_pairs(amounts, len(sizes)), (0, 0)])
     counts = [length // size for length, size in zip(x.shape[1:-1], sizes, strict=True)]
     split = [dim for pair in zip(counts, sizes, strict=True) for dim in pair]
     tiles = ops.reshape(x, (x.shape[0], *split, x.shape[-1]))
@@ -145,13 +157,13 @@ def space_to_batch(x: Tensor, block: Tensor, amounts: Tensor) -> Tensor:
 
 
 def batch_to_space(x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
-    sizes = known_ints(block, "the block")
+    sizes = _block_sizes(x, block)
     spatial, batch = len(sizes), x.shape[0] // dims.product(sizes)
     phases = ops.reshape(x, (*sizes, batch, *x.shape[1:]))
     interleaved = [axis for at in range(spatial) for axis in (spatial + 1 + at, at)]
     tiles = ops.transpose(phases, (spatial, *interleaved, phases.rank - 1))
     lengths = [count * size for count, size in zip(x.shape[1:-1], sizes, strict=True)]
-    cuts = [(-before, -after) for before, after in _pairs(crops)]
+    cuts = [(-before, -after) for before, after in _pairs(crops, spatial)]
     whole = ops.view(tiles, (batch, *lengths, x.shape[-1]))
     return ops.crop_or_pad(whole, constant(0, x.dtype), [(0, 0), *cuts, (0, 0)])
 
