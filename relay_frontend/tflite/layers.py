@@ -12,7 +12,7 @@ from xnnc.ir.dtypes import FLOAT32, INT64
 from xnnc.ir.graph import Tensor
 from xnnc.ir.ops import image
 from xnnc.relay_frontend.arguments import Converter, choose, dims_of, number, one_of
-from xnnc.relay_frontend.converters.counts import require_count
+from xnnc.relay_frontend.converters.counts import require_count, require_rank
 from xnnc.relay_frontend.converters.indexing import gather
 from xnnc.relay_frontend.converters.reduction import log_softmax
 from xnnc.relay_frontend.converters.windows import Window
@@ -77,6 +77,7 @@ def _spread(
     x: Tensor, weights: Tensor, bias: Tensor | None, lengths: Sequence[Dim], window: Window
 ) -> Tensor:
     """Transpose a convolution whose input has these `lengths` and this `window`."""
+    require_rank(x, 4)
     axes = zip(x.shape[1:3], lengths, window.sizes, window.strides, window.pads, strict=True)
     crops = tuple(
         (before, (count - 1) * stride + size - before - length)

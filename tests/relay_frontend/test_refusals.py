@@ -58,7 +58,7 @@ def refusal(proto):
         (single("ConcatFromSequence", X, axis=0), "cannot be a tensor"),
         (single("Squeeze", X, floats(np.nan)), "must be finite"),
         (single("Pad", X, ints(0, 0, 1, 1), mode=b"\xff"), "not one of"),
-        (single("Det", random(3)), "invalid inputs or attributes"),
+        (single("Col2Im", X, ints(3), ints(1)), "invalid inputs or attributes"),
     ],
     ids=lambda value: value if isinstance(value, str) else value[0].graph.node[0].op_type,
 )
