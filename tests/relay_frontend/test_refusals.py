@@ -140,6 +140,12 @@ def test_converters_read_every_input_and_attribute_of_every_opset(opset):
                 pytest.fail(f"{schema.name}: {error}")
 
 
+def test_an_operator_whose_name_is_not_text():
+    data = single("Relu", X)[0].SerializeToString().replace(b"Relu", b"Re\xffu")
+    message = str(refusal(onnx.load_from_string(data)))
+    assert message == r"node 'y0' (Re\xffu): there is no such operator in ONNX"
+
+
 def test_a_long_list_of_refusals_is_cut_short():
     nodes = [node("Bad\n\x1b", "x", f"y{index}") for index in range(150)]
     lines = str(refusal(model(nodes, {"x": X}, "y0"))).splitlines()

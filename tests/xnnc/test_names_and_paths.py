@@ -80,6 +80,8 @@ def test_paths(tmp_path, monkeypatch, cli):
     command = [sys.executable, "-m", "xnnc", "compile", *flags, "--", f"{odd}.onnx"]
     subprocess.run(command, env=os.environ | environment, check=True)
     assert (folder / "c" / "program.c").exists()
+    xnnc.compile(f"{odd}.onnx", folder / "again.so", backend="xnnpack")
+    assert (folder / "again.so").read_bytes() == (tmp_path / f"{odd}.so").read_bytes()
 
     write_arrays(f"{odd}.npz", {"x": samples.random_floats(2, 4)})
     assert cli("run", f"--output={odd}/y.npz", "--", f"{odd}.so", f"{odd}.npz")[0] == 0
