@@ -22,7 +22,7 @@ from xnnc.ir.dims import Dim
 from xnnc.ir.dtypes import INT32, UINT8
 from xnnc.ir.graph import Array, Node
 from xnnc.passes.loops.functions import at_least, at_most
-from xnnc.passes.loops.kernel import Index, Kernel, ravel, unravel
+from xnnc.passes.loops.kernel import Index, Kernel, ravel, typical, unravel
 from xnnc.passes.loops.storage import Memory
 from xnnc.passes.loops.values import Cell, Value
 
@@ -33,6 +33,7 @@ _RATES, _VNNI_RATE = {2: 2.2, 1: 1.9, None: 1.5}, 3.5
 # A ceiling under which nearly all of the activations of real networks lie: of those that are never
 # negative, and of those that spread to both sides of their zero point.
 _ROOM_ONE_SIDED, _ROOM_TWO_SIDED = 110, 150
+_ROW_VECTORS, _NEAR_PANEL = 6, 24 * 1024  # The second is in bytes.
 _FEWEST_COLUMNS = 48  # With fewer, testing the activations costs more than it saves.
 
 
@@ -85,7 +86,7 @@ class _Schedule:
         safe = Cell(code.integer(0))
         for group in code.loop(self.count):
             flags = self.is_over.load(group * self.group + code.lane(self.group))
-            is_safe = flags.reinterpret(f"int{8 * self.group}", 1).equals(0)
+            is_safe = ~flags.cast("bool").any()
             front = safe.get()
             turn = is_safe.select(front, front + code.integer(self.count - 1 - group))
             self.firsts.store(start + code.symbol(turn), code.integer(group * self.group))
@@ -124,10 +125,14 @@ class ByteProduct(Product):
 
     def make_multiplier(self, rows: Dim) -> Multiplier:
         choose = functools.partial(Tiling.choose, self.kernel, INT32, rows, self.columns)
+        lanes, bytes_per_column = self.kernel.lanes(INT32), int(dims.product(self.depth))
         if self.kernel.machine.has_vnni:
             tiling = choose()
-        else:  # A sum waits only for an addition. Products and a vector of ones need registers.
-            tiling = choose(spare=self.quads + 1, unrolled=self.quads, latency=1)
+        elif typical(rows) == 1 or _ROW_VECTORS * lanes * bytes_per_column <= _NEAR_PANEL:
+            # The instructions read the weights from the cache, so none is spent on loading them.
+            tiling = choose(height=1, most_vectors=_ROW_VECTORS)
+        else:
+            tiling = choose(height=2, most_vectors=3)
         return Multiplier(self.kernel, tiling, self.depth, "int32")
 
     @functools.cached_property
@@ -181,10 +186,11 @@ class ByteProduct(Product):
             first = schedule.first_step(tile.place, turn) if schedule else turn * group
             self.add_bytes(tile, first, cells)
         if schedule:
-            for turn in code.loop(count, safe):
-                first = schedule.first_step(tile.place, turn)
-                for quad in code.loop(self.quads):
-                    self.add_words(tile, first + QUAD * quad, rows, cells)
+            for _ in code.seldom(code.integer(safe) < count):
+                for turn in code.loop(count, safe):
+                    first = schedule.first_step(tile.place, turn)
+                    for quad in code.rolled_loop(self.quads):
+                        self.add_words(tile, first + QUAD * quad, rows, cells)
         return [[cell.get() for cell in row] for row in cells]
 
     @functools.cached_property

@@ -16,7 +16,6 @@ from xnnc.passes.loops.storage import Memory, register_type
 from xnnc.passes.loops.values import Cell, Value
 
 _NEAR_WEIGHTS = 2 * FIRST_CACHE_SHARE  # Bytes. More than this are fetched ahead of their use.
-_NEAR_RESULTS = SECOND_CACHE_SHARE
 _TILES_TO_DIVIDE = 16
 _FEWEST_TILES = 16  # For each fetch of a panel from beyond the second-level cache.
 
@@ -40,7 +39,7 @@ class Product:
             self.rows[-1] if by_line else dims.product(self.rows)
         )
         self.tiling = self.multiplier.tiling
-        self.is_far = not by_line and typical(node.output.nbytes) > _NEAR_RESULTS
+        self.by_line = by_line
         self.right_bytes = (
             typical(self.multiplier.panel_size * self.tiling.panels) * right.dtype.itemsize
         )
@@ -127,7 +126,7 @@ class Product:
 
     def prefetch_results(self, batch: Index, line: Index, tile: Tile) -> None:
         first = tile.panel.number * self.tiling.width
-        lines = range(0, self.tiling.width, CACHE_LINE // 4) if self.is_far else ()
+        lines = range(0, self.tiling.width, CACHE_LINE // 4) if not self.by_line else ()
         for row, at in itertools.product(tile.rows, lines):
             self.kernel.prefetch_finish(self.node, self.position(batch, line, row, first + at))
 

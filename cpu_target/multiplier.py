@@ -8,9 +8,9 @@ from typing import TypeAlias
 from xnnc.cpu_target.tiles import CACHE_LINE, Sums, Tiling
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
-from xnnc.passes.loops.kernel import Index, Kernel, ravel, typical
+from xnnc.passes.loops.kernel import SIDE_BY_SIDE, Index, Kernel, ravel, typical
 from xnnc.passes.loops.storage import Memory
-from xnnc.passes.loops.values import Cell, Value
+from xnnc.passes.loops.values import Buffer, Cell, Value
 
 Row: TypeAlias = Callable[[Index], Value]  # A row of the left operand, at each step.
 Results: TypeAlias = list[tuple[Dim, Dim, Value]]  # The row, columns and value of each vector.
@@ -117,8 +117,13 @@ class Multiplier:
 
     def deliver(self, tile: Tile, sums: Sums, finish: Finish) -> None:
         """Hand the vectors of a tile to `finish`, without the columns that only fill them up."""
-        emit = self._whole_tile if dims.is_static(tile.width) else self._from_stack
-        emit(sums, tile.rows, tile.panel.number * self.tiling.width, tile.width, finish)
+        first = tile.panel.number * self.tiling.width
+        if not isinstance(tile.width, int):
+            self._column_by_column(sums, tile.rows, first, tile.width, finish)
+        elif self.kernel.is_costly:
+            self._few_rows_at_a_time(sums, tile.rows, first, tile.width, finish)
+        else:
+            self._at_once(sums, tile.rows, first, tile.width, finish)
 
     def run(
         self, panel: Panel, block: tuple[Dim, Dim], left: Callable[[Dim], Row], finish: Finish
@@ -126,9 +131,7 @@ class Multiplier:
         for tile in self.tiles(panel, block):
             self.deliver(tile, self.sums(tile, list(map(left, tile.rows))), finish)
 
-    def _whole_tile(
-        self, sums: Sums, rows: list[Dim], first: Dim, width: Dim, finish: Finish
-    ) -> None:
+    def _at_once(self, sums: Sums, rows: list[Dim], first: Dim, width: Dim, finish: Finish) -> None:
         code, full = self.kernel.code, self.tiling.lanes
         lanes = [min(full, int(width) - start) for start in range(0, width, full)]
         results = [
@@ -138,15 +141,36 @@ class Multiplier:
         ]
         finish(sorted(results, key=lambda result: -result[2].lanes))
 
-    def _from_stack(
+    def _spill(self, sums: Sums) -> Buffer:
+        code, tiling = self.kernel.code, self.tiling
+        stack = code.stack_buffer(len(sums) * tiling.width, self.sum_type)
+        for row, vectors in enumerate(sums):
+            for at, vector in enumerate(vectors):
+                stack.store(
+                    row * tiling.width + at * tiling.lanes + code.lane(tiling.lanes), vector
+                )
+        return stack
+
+    def _few_rows_at_a_time(
+        self, sums: Sums, rows: list[Dim], first: Dim, width: int, finish: Finish
+    ) -> None:
+        """Free the registers, or LLVM would run a long activation one vector after another."""
+        code, stack = self.kernel.code, self._spill(sums)
+        columns = self.tiling.vector_columns(code, width)
+        most = max(SIDE_BY_SIDE // len(columns), 1)
+        count = max(n for n in range(1, most + 1) if len(rows) % n == 0)
+        for turn in code.rolled_loop(len(rows) // count):
+            places = [turn * count + at for at in range(count)]
+            part = [[stack.load(at * self.tiling.width + c) for c in columns] for at in places]
+            self._at_once(
+                part, [dims.minimum(rows[0] + at, rows[-1]) for at in places], first, width, finish
+            )
+
+    def _column_by_column(
         self, sums: Sums, rows: list[Dim], first: Dim, width: Dim, finish: Finish
     ) -> None:
         """Finish in a loop, which can stop at any column."""
-        code, tiling = self.kernel.code, self.tiling
-        stack = code.stack_buffer(len(rows) * tiling.width, self.sum_type)
-        for row, vectors in enumerate(sums):
-            for column, vector in zip(tiling.vector_columns(code, width), vectors, strict=True):
-                stack.store(row * tiling.width + column, vector)
+        code, tiling, stack = self.kernel.code, self.tiling, self._spill(sums)
         for at in code.loop(rows[-1] - rows[0] + 1):
             for column, _ in code.vector_loop(width, tiling.width):
                 finish([(rows[0] + at, first + column, stack.load(at * tiling.width + column))])

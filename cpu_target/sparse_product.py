@@ -28,7 +28,7 @@ _WIDEST_PANEL, _FEWEST_SUMS = 96, 8
 _DENSITY = 0.45  # The share of a ReLU's results that is expected not to be zero.
 # Cycles for each run of a row: to pack it, and to take up its sums for each panel.
 _PACKING, _VISIT = 24, 24
-_FEWEST_ROWS, _MOST_ROWS = 64, 256  # In a block, for which every weight is fetched again.
+_FEWEST_ROWS, _MOST_ROWS = 100, 256  # In a block, for which every weight is fetched again.
 _BLOCK_BYTES = 2**20
 
 
@@ -43,8 +43,11 @@ def _plan(columns: int, channels: int, machine: Machine) -> tuple[float, int]:
     run, total = _run_length(channels, lanes), math.ceil(columns / lanes)
 
     def cycles(vectors: int) -> float:
-        panels = [min(vectors, total - first) for first in range(0, total, vectors)]
-        return _PACKING / run + sum(_DENSITY * step_cycles(1, n) + _VISIT / run for n in panels)
+        widths = [min(vectors, total - first) for first in range(0, total, vectors)]
+        panels = [_DENSITY * step_cycles(1, width) + _VISIT / run for width in widths]
+        half = len(panels) // 2  # Threads may have only the panels to divide.
+        unevenness = abs(sum(panels[:half]) - sum(panels[half:])) if half else 0
+        return _PACKING / run + sum(panels) + unevenness / 2
 
     most = min(max(_WIDEST_PANEL // lanes, _FEWEST_SUMS), machine.vector_registers - 2)
     whole_lines = CACHE_LINE // machine.vector_bytes
@@ -80,6 +83,10 @@ class SparseProduct(Product):
         fitting = _BLOCK_BYTES // (4 * int(dims.product(self.depth)))
         half = math.ceil(typical(self.tiling.rows) / 2)  # For two threads.
         return self.tiling.even_block(max(min(fitting, half, _MOST_ROWS), _FEWEST_ROWS))
+
+    @property
+    def cycles(self) -> Dim:
+        return super().cycles // 2
 
     def prepare(self, batch: Index, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
         code, (whole, rest) = self.code, divmod(self.channels, self.length)

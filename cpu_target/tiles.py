@@ -29,10 +29,10 @@ FIRST_CACHE_SHARE, SECOND_CACHE_SHARE = 16 * 1024, 256 * 1024
 Sums: TypeAlias = list[list[Value]]  # For each row of a tile, its vectors.
 
 
-def step_cycles(rows: int, vectors: int, latency: float = _LATENCY) -> float:
+def step_cycles(rows: int, vectors: int) -> float:
     """Return the cycles for one step along the depth. Loads are not free even when they overlap."""
     loads = (rows + vectors) / _PORTS
-    return max(rows * vectors / _PORTS, loads, latency) + (loads + vectors / _PORTS) / 16
+    return max(rows * vectors / _PORTS, loads, _LATENCY) + (loads + vectors / _PORTS) / 16
 
 
 @dataclass(frozen=True)
@@ -55,30 +55,27 @@ class Tiling:
         *,
         height: int = 0,
         spare: int = 0,
-        unrolled: int = 1,
-        latency: float = _LATENCY,
+        most_vectors: int = _MOST_VECTORS,
     ) -> "Tiling":
-        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers.
-
-        The operands of `unrolled` steps are in registers at once.
-        """
+        """Return the fastest tiling, perhaps of a given `height`, that leaves `spare` registers."""
         lanes, registers = kernel.lanes(dtype), kernel.machine.vector_registers - spare
         options = [
             cls(rows, columns, tall, vectors, lanes)
             for tall in ([height] if height else range(1, min(_MOST_ROWS, typical(rows)) + 1))
-            for vectors in range(1, min(_MOST_VECTORS, math.ceil(typical(columns) / lanes)) + 1)
-            if tall * vectors + ((vectors if tall > 1 else 1) + 1) * unrolled <= registers
+            for vectors in range(1, min(most_vectors, math.ceil(typical(columns) / lanes)) + 1)
+            if tall * vectors + (vectors if tall > 1 else 1) < registers
         ]
-        return min(options, key=lambda tiling: tiling.cycles_per_step(latency))
+        return min(options, key=lambda tiling: tiling.cycles_per_step)
 
-    def cycles_per_step(self, latency: float = _LATENCY) -> float:
-        """Return the cycles that all tiles together take for one step along the depth."""
+    @property
+    def cycles_per_step(self) -> float:
+        """The cycles that all tiles together take for one step along the depth."""
         rows = typical(self.rows)
         tiles = math.ceil(rows / self.height)
         whole, rest = divmod(math.ceil(typical(self.columns) / self.lanes), self.vectors)
         short, extra = divmod(rows, tiles)
         return sum(
-            count * panels * step_cycles(height, vectors, latency)
+            count * panels * step_cycles(height, vectors)
             for panels, vectors in ((whole, self.vectors), (bool(rest), rest))
             for height, count in ((short + 1, extra), (short, tiles - extra))
         )

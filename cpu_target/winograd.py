@@ -232,7 +232,7 @@ class _Winograd:
             stage.load(at(r, c)) for r in {0, down.outputs - 1} for c in {0, across.outputs - 1}
         ]
         nothing = sum(corners[1:], corners[0]) * 0
-        for _ in code.when((~nothing.equals(nothing)).any()):
+        for _ in code.seldom((~nothing.equals(nothing)).any()):
             for row, c in code.grid(node.attrs["patch"]):
                 stage.store(
                     at(row, c), self.plain_sum(corner, (row, c), panel, column, nothing.lanes)

@@ -80,7 +80,10 @@ def exp_of_negative(x: Value) -> Value:
     return fraction.fma(scale, scale)
 
 
-_EXP2 = _fit(lambda r: math.expm1(r * math.log(2)) / r if r else math.log(2), -0.5, 0.5, 4)
+# With y = r * r, 2^r is close to (y + a + b r) / (y + a - b r) for r up to a half.
+_SLOPE, _INTERCEPT = reversed(
+    _fit(lambda y: y**0.5 / math.tanh(y**0.5 * math.log(2) / 2), 0.02, 0.27, 1)
+)
 
 
 def times_sigmoid(factor: Operand, x: Value) -> Value:
@@ -89,7 +92,9 @@ def times_sigmoid(factor: Operand, x: Value) -> Value:
     shifted = x.fma(-1 / math.log(2), _ROUNDER + 127)
     r = x.fma(-1 / math.log(2), (_ROUNDER + 127) - shifted)
     scale = (shifted.reinterpret("int32") << 23).reinterpret("float32")
-    return factor / _horner(r, [1.0, *_EXP2]).fma(scale, 1)
+    even = r.fma(r, _INTERCEPT / _SLOPE)
+    above, below = (r.fma(sign / _SLOPE, even) for sign in (1, -1))
+    return below / above.fma(scale, below) * factor
 
 
 def tanh(x: Value) -> Value:

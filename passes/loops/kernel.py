@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -23,7 +24,7 @@ from xnnc.passes.loops.values import Value
 
 Index: TypeAlias = tuple[Dim, ...]
 TYPICAL_DIM = 128  # Stands in for a dynamic dimension when a tile size is chosen.
-_SIDE_BY_SIDE = 4
+SIDE_BY_SIDE = 6  # Vectors.
 
 
 def typical(dim: Dim) -> int:
@@ -105,6 +106,10 @@ class Kernel:
         computed = [t for node in self.body.nodes if node.op in ops.POINTWISE for t in node.outputs]
         narrowest = min(self.lanes(tensor.dtype) for tensor in (*computed, self.result))
         return max(narrowest, self.machine.vector_bytes // 4)
+
+    @property
+    def is_costly(self) -> bool:
+        return any(node.op in COSTLY for node in self.body.nodes)
 
     @property
     def cycles_per_vector(self) -> int:
@@ -222,11 +227,10 @@ class Kernel:
         of a long activation.
         """
         for _, run in itertools.groupby(results, lambda result: result[1].lanes):
-            pending = list(run)
-            while pending:
-                count = min(_SIDE_BY_SIDE, 2 ** (len(pending).bit_length() - 1))
-                self._finish_together(anchor, *zip(*pending[:count], strict=True))
-                del pending[:count]
+            vectors = list(run)
+            count = math.ceil(len(vectors) / math.ceil(len(vectors) / SIDE_BY_SIDE))
+            for first in range(0, len(vectors), count):
+                self._finish_together(anchor, *zip(*vectors[first : first + count], strict=True))
 
     def prefetch_finish(self, anchor: Node, index: Index) -> None:
         """Ask for the memory that `finish` will touch at `index`: the result, and any residual."""
@@ -236,7 +240,9 @@ class Kernel:
             operands = (t for node in epilogue for t in node.inputs if not t.producer)
             for tensor in dict.fromkeys((*operands, self.result)):
                 if tensor.size == anchor.output.size:
-                    self.memory(tensor).buffer.prefetch(ravel(index, shape))
+                    self.memory(tensor).buffer.prefetch(
+                        ravel(index, shape), to_write=tensor is self.result
+                    )
 
     def _finish_together(self, anchor: Node, at: Sequence[Index], parts: Sequence[Value]) -> None:
         lanes, total = parts[0].lanes, parts[0].lanes * len(parts)

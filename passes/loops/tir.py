@@ -320,6 +320,11 @@ class Code:
                     Value(self, var, self.index_type, 1), max(dims.bounds(start)[0], 0), high
                 )
 
+    def rolled_loop(self, count: int) -> Iterator[Dim]:
+        """Loop in such a way that LLVM cannot tell how often, and so does not unroll."""
+        never = self.symbol(self.integer(self.begin) < 0, 0, 1)
+        return self.loop(count + never if count > 1 else count)
+
     def grid(self, extents: Iterable[Dim]) -> Iterator[tuple[Dim, ...]]:
         """Nest one loop for each extent."""
         match list(extents):
@@ -338,6 +343,11 @@ class Code:
         test = (condition if isinstance(condition, Value) else self.integer(condition)).cast("bool")
         with self.block(lambda body: tirx.IfThenElse(test.expr, body, None)):
             yield
+
+    def seldom(self, condition: Value) -> Iterator[None]:
+        """Like `when`, but registers and the order of the code favour skipping the body."""
+        false = Value(self, immediate(0, "bool"), "bool", 1)
+        return self.when(self.call("llvm.expect", [condition, false], "bool", 1))
 
     def repeat_while(self, going: Cell) -> Iterator[None]:
         """Repeat the body as long as the integer in `going` is not zero."""

@@ -159,12 +159,12 @@ class Buffer:
         stored = self.code.as_value(value, self.dtype).spread(lanes)
         self.code.emit(tirx.BufferStore(self.var, stored.expr, [index]))
 
-    def prefetch(self, address: Dim) -> None:
-        """Ask for a line to be brought near, though not into the first-level cache."""
+    def prefetch(self, address: Dim, *, to_write: bool = False) -> None:
+        """Ask for a line to be brought near. One to write is taken from other cores' caches."""
         pointer = tirx.address_of(tirx.BufferLoad(self.var, [self.code.integer(address).expr]))
-        self.code.emit(
-            tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", pointer, 0, 2, 1))
-        )
+        hints = (1, 3) if to_write else (0, 2)  # Reading stops short of the first-level cache.
+        call = tirx.call_llvm_intrin("void", "llvm.prefetch", pointer, *hints, 1)
+        self.code.emit(tirx.Evaluate(call))
 
 
 class Cell:

@@ -36,8 +36,9 @@ class Machine:
 
 _V3 = ("avx2", "fma3", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_AVX2 = Machine("x86-64-v3", "x86_64", "x86-64-v3", 32, 16, _V3)
-_AVX512 = Machine("x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, ("-prefer-256-bit",))
+_PREFETCH = ("+prfchw",)  # The few of these CPUs that lack PREFETCHW ignore it.
+_AVX2 = Machine("x86-64-v3", "x86_64", "x86-64-v3", 32, 16, _V3, _PREFETCH)
+_AVX512 = Machine("x86-64-v4", "x86_64", "x86-64-v4", 64, 32, _V4, (*_PREFETCH, "-prefer-256-bit"))
 
 
 def _extended(machine: Machine, name: str, feature: str) -> Machine:
