@@ -1,6 +1,5 @@
 """Multiplies rows of a left operand by one panel of a right operand, a register tile at a time."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -8,9 +7,12 @@ from typing import TypeAlias
 from xnnc.cpu_target.tiles import CACHE_LINE, Sums, Tiling
 from xnnc.ir import dims
 from xnnc.ir.dims import Dim, Shape
-from xnnc.passes.loops.kernel import SIDE_BY_SIDE, Index, Kernel, ravel, typical
+from xnnc.passes.loops.kernel import SIDE_BY_SIDE, Index, Kernel, ravel
 from xnnc.passes.loops.storage import Memory
 from xnnc.passes.loops.values import Buffer, Cell, Value
+
+# So few rows only wait for their weights, and a core reads several streams faster than one.
+_WAITING_ROWS, _STREAMS = 2, 4
 
 Row: TypeAlias = Callable[[Index], Value]  # A row of the left operand, at each step.
 Results: TypeAlias = list[tuple[Dim, Dim, Value]]  # The row, columns and value of each vector.
@@ -41,8 +43,8 @@ class Tile:
     """Some rows of one panel, whose sums fit in the registers."""
 
     panel: Panel
-    place: Dim  # Among the tiles of its block,
-    neighbours: int  # of which there are up to this many.
+    place: Dim  # Among the tiles of its block.
+    share: Dim  # How much of the weights that are ahead each of those fetches.
     rows: list[Dim]
     width: Dim
     columns: list[Dim]  # Of each vector, within the panel.
@@ -50,9 +52,9 @@ class Tile:
     def prefetch(self, step: Dim, steps: Dim) -> None:
         """Spread the fetching of the next weights over the block's steps, to hide its latency."""
         if ahead := self.panel.ahead:
-            share = math.ceil(typical(ahead.size) / (self.neighbours * typical(steps)))
-            share = min(share, CACHE_LINE // ahead.memory.dtype.itemsize)
-            ahead.memory.buffer.prefetch(ahead.start + (self.place * steps + step) * share)
+            line = CACHE_LINE // ahead.memory.dtype.itemsize
+            stride = dims.minimum(dims.ceildiv(self.share, steps), line)
+            ahead.memory.buffer.prefetch(ahead.start + self.place * self.share + step * stride)
 
 
 @dataclass(frozen=True)
@@ -92,19 +94,35 @@ class Multiplier:
     def tiles(self, panel: Panel, block: tuple[Dim, Dim]) -> Iterator[Tile]:
         """Loop over a range of a panel's tiles."""
         code, tiling = self.kernel.code, self.tiling
-        count = min(dims.bounds(block[1] - block[0])[1], typical(tiling.tiles))
+        count = dims.maximum(block[1] - block[0], 1)
+        count = dims.bounds(count)[1] if dims.is_static(tiling.tiles) else count
+        share = self.kernel.pin(dims.ceildiv(panel.ahead.size, count)) if panel.ahead else 0
         for width in tiling.panel_widths(code, panel.number):
             columns = tiling.vector_columns(code, width)
             for number, rows in tiling.row_tiles(code, *block):
-                yield Tile(panel, number - block[0], count, rows, width, columns)
+                yield Tile(panel, number - block[0], share, rows, width, columns)
+
+    def steps(self, tile: Tile) -> Iterator[Index]:
+        """Loop over the depth, in the order that brings the weights in fastest."""
+        code, (*taps, length) = self.kernel.code, self.depth
+        if not (tile.panel.ahead and self.tiling.tiles == 1 and len(tile.rows) <= _WAITING_ROWS):
+            for step in code.grid(self.depth):
+                tile.prefetch(ravel(step, self.depth), dims.product(self.depth))
+                yield step
+            return
+        part = length // _STREAMS
+        for *tap, at in code.grid((*taps, part)):
+            for stream in range(_STREAMS):
+                yield *tap, stream * part + at
+        for *tap, at in code.grid((*taps, length - _STREAMS * part)):
+            yield *tap, _STREAMS * part + at
 
     def sums(self, tile: Tile, rows: Sequence[Row], start: Sums | None = None) -> Sums:
         """Return `start`, or zero, plus the products of `rows` and the tile's panel."""
         start = start or [[self.zero()] * len(tile.columns)] * len(rows)
         cells = [list(map(Cell, row)) for row in start]
-        for step in self.kernel.code.grid(self.depth):
+        for step in self.steps(tile):
             at = ravel(step, self.depth)
-            tile.prefetch(at, dims.product(self.depth))
             vectors = [
                 self.right_vector(tile.panel, at, vector * self.tiling.lanes)
                 for vector in range(len(tile.columns))

@@ -125,9 +125,9 @@ class SparseProduct(Product):
 
     def add_run(self, tile: Tile, run: Dim) -> Sums:
         code, width, slot = self.code, self.tiling.width, run * self.block + tile.place
-        lines = math.ceil(4 * self.length * width / CACHE_LINE / tile.neighbours)
+        lines = dims.ceildiv(4 * tile.share, CACHE_LINE)
         for turn in code.loop(lines):
-            tile.prefetch(turn, lines)
+            tile.prefetch(turn, 1)
         source = dims.select(dims.equal(run, 0), self.block, tile.place) * width
         cells = [Cell(self.sums.load(source + at)) for at in tile.columns]
         for step in self.set_bits(Cell(self.masks.load(slot))):

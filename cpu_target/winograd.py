@@ -42,7 +42,9 @@ class _Winograd:
         self.patches = count_patches(node.output, node.attrs["patch"])
         self.tiling = Tiling.choose(kernel, FLOAT32, dims.product(self.patches), self.filters)
         self.lanes, height, width = self.tiling.lanes, self.tiling.height, self.tiling.width
-        most = max(SECOND_CACHE_SHARE // (4 * self.points * self.channels * height), _FEWEST_TILES)
+        # The sums count several times: they are written and read again for every panel.
+        tile_bytes = 4 * self.points * height * (self.channels + 4 * width)
+        most = max(SECOND_CACHE_SHARE // tile_bytes, _FEWEST_TILES)
         self.block = self.tiling.even_block(2 * FEW_PATCHES // height if self.is_late else most)
         splits = self.is_late and self.channels % _CHANNELS_AT_A_TIME == 0
         self.depth = _CHANNELS_AT_A_TIME if splits else self.channels

@@ -11,7 +11,6 @@ from xnnc.ir import dims, ops
 from xnnc.ir.dims import Dim, Shape
 from xnnc.ir.dtypes import FLOAT32
 from xnnc.ir.graph import Array, Node, Tensor, constant, emit_many
-from xnnc.passes.loops.kernel import typical
 
 # With this few patches, fetching weights that were transformed beforehand takes longer than
 # transforming them, a few channels at a time. The file stays small, too.
@@ -35,13 +34,28 @@ def _filterings(taps: int) -> list[Filtering]:
     return [Filtering(n, taps) for n in (range(2, LARGEST_SIZE + 2 - taps) if taps > 1 else [1])]
 
 
+def _planned_shape(output: Tensor) -> list[int]:
+    """A batch of unknown size is most often one image, and a line of unknown length is long."""
+    batch, *lengths, _ = output.shape
+    unknown = 1024 if len(lengths) == 1 else 64
+    return [
+        batch if isinstance(batch, int) else 1,
+        *(n if isinstance(n, int) else unknown for n in lengths),
+    ]
+
+
+def _planned_patches(output: Tensor, patch: tuple[int, ...]) -> int:
+    batch, *lengths = _planned_shape(output)
+    return batch * math.prod(math.ceil(n / m) for n, m in zip(lengths, patch, strict=True))
+
+
 def _best_patch(output: Tensor, weights: Array) -> tuple[float, tuple[int, ...]]:
     """Return the least cost, and the outputs along each axis of the patch that has it."""
     filters, *window, channels = weights.shape
 
     def cost(patch: tuple[int, ...]) -> float:
         sizes: list[int] = [outputs + taps - 1 for outputs, taps in zip(patch, window, strict=True)]
-        patches = typical(dims.product(count_patches(output, patch)))
+        patches = _planned_patches(output, patch)
         products = filters * channels * (max(patches, 3) + _WEIGHT_COST)
         pixels = patches * (filters + channels) * sum(sizes) * _PIXEL_COST
         return float(math.prod(sizes) * (products + pixels))
@@ -104,17 +118,18 @@ def as_winograd(
         return None
     if any(taps <= stride > 1 for taps, stride in zip(window, strides, strict=True)):
         return None
-    is_strided, plain = math.prod(strides) > 1, typical(ops.count_macs(node)) / plain_rate
+    pixels, is_strided = math.prod(_planned_shape(output)), math.prod(strides) > 1
+    plain = pixels * weights.size / plain_rate
     weights = _unstrided_weights(weights, strides) if is_strided else weights
     cost, patch = _best_patch(output, weights)
-    if cost + is_strided * typical(x.size) * _COPY_COST >= _WORTHWHILE * plain:
+    if cost + is_strided * pixels * weights.shape[-1] * _COPY_COST >= _WORTHWHILE * plain:
         return None
+    few = _planned_patches(output, patch) <= FEW_PATCHES
     x = _unstrided_image(node, x, weights.shape[1:-1]) if is_strided else x
     pads, shape = [(0, 0)] * len(window) if is_strided else attrs["pads"], output.shape
     if output.rank == 3:  # A line is an image of one row.
         x, weights, shape = ops.unsqueeze(x, 1), weights[:, None], (shape[0], 1, *shape[1:])
         pads, patch, strides, window = [(0, 0), *pads], (1, *patch), (1, *strides), (1, *window)
-    few = dims.bounds(dims.product(count_patches(Tensor(shape, x.dtype), patch)))[1] <= FEW_PATCHES
     geometry = {"pads": tuple(pads), "patch": patch, "strides": tuple(strides), "window": window}
     points = math.prod(n + taps - 1 for n, taps in zip(patch, weights.shape[1:], strict=False))
     # Weights that are narrower than float32 were chosen to be small.

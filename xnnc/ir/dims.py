@@ -385,5 +385,5 @@ def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
 
 
 def estimate(dim: Dim, typical: int = 1) -> int:
-    """Return the value of `dim` when every symbol is `typical`."""
-    return operator.index(substitute(dim, dict.fromkeys(symbols(dim), typical)))
+    """Return a size when every symbol is `typical`, or 0 if that is too short for some window."""
+    return max(operator.index(substitute(dim, dict.fromkeys(symbols(dim), typical))), 0)
