@@ -224,11 +224,12 @@ class Kernel:
         """Take vectors of the anchor's result through the nodes that follow it, and store them.
 
         Several go as one wide vector. That interleaves their instructions, and so hides the latency
-        of a long activation.
+        of a long activation. Its width is always a power of two: from any other, LLVM 22 can store
+        the wrong lanes.
         """
-        for _, run in itertools.groupby(results, lambda result: result[1].lanes):
-            vectors = list(run)
-            count = math.ceil(len(vectors) / math.ceil(len(vectors) / SIDE_BY_SIDE))
+        for lanes, run in itertools.groupby(results, lambda result: result[1].lanes):
+            vectors, most = list(run), SIDE_BY_SIDE if lanes.bit_count() == 1 else 1
+            count = math.ceil(len(vectors) / math.ceil(len(vectors) / most))
             for first in range(0, len(vectors), count):
                 self._finish_together(anchor, *zip(*vectors[first : first + count], strict=True))
 
@@ -245,12 +246,14 @@ class Kernel:
                     )
 
     def _finish_together(self, anchor: Node, at: Sequence[Index], parts: Sequence[Value]) -> None:
-        lanes, total = parts[0].lanes, parts[0].lanes * len(parts)
+        lanes, count = parts[0].lanes, 2 ** (len(parts) - 1).bit_length()
+        total = lanes * count
 
         def joined(values: Sequence[Value]) -> Value:
             if all(value is values[0] for value in values) and values[0].lanes == 1:
                 return values[0]
-            return self.code.shuffle([value.spread(lanes) for value in values], range(total))
+            padded = [*values, *values[-1:] * (count - len(values))]
+            return self.code.shuffle([value.spread(lanes) for value in padded], range(total))
 
         wide = {anchor.output: joined(parts)}
         for node in self.body.nodes:
@@ -269,7 +272,7 @@ class Kernel:
             else:
                 at = [tuple(index[axis] for axis in node.attrs["perm"]) for index in at]
         result = wide[self.result].spread(total)
-        for index, start in zip(at, range(0, total, lanes), strict=True):
+        for index, start in zip(at, range(0, total, lanes), strict=False):
             self.store(index, result.pick(range(start, start + lanes)))
 
     def merged_axes(self, tensors: Sequence[Tensor], shape: Shape, most: int) -> tuple[int, bool]:

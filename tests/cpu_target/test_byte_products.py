@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import xnnc
@@ -84,6 +84,21 @@ def test_a_padded_strided_convolution(target, dtype, monkeypatch):
     )
     b.output(sums)
     assert "byte_product" in kinds(b.check(target=target, tolerance=1e-5))
+
+
+@settings(max_examples=16, derandomize=True, deadline=None)
+@given(
+    st.integers(1, 30), st.sampled_from([24, 88, 600, 1048]), st.integers(48, 130), st.booleans()
+)
+@example(rows=4, depth=1024, columns=48, signed=False)
+def test_every_tile_stores_its_own_requantized_results(rows, depth, columns, signed):
+    """The second product only copies, but it makes the first store 16-bit steps."""
+    b, one = Builder(), np.float32(1)
+    x = b.real(b.input(activations(rows, depth, zero=99 * signed)), one, np.uint8(99 * signed))
+    sums = b.op("MatMul", x, b.real(trained(depth, columns), one, np.int8(3 * signed)))
+    steps = b.rounded(sums, (np.float32(512), np.uint8(100)))
+    b.output(b.op("MatMul", steps, b.real(np.eye(columns, dtype=np.int8), one)))
+    b.check(backend="tvm", tolerance=0)
 
 
 def test_a_zero_point_that_is_found_at_run_time():
