@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from xnnc.core.machine import Machine
+from xnnc.cpu_target import strassen
 from xnnc.cpu_target.sparse_product import sparse_rate
 from xnnc.cpu_target.winograd_lowering import as_winograd
 from xnnc.ir import dims, ops
@@ -85,6 +86,18 @@ def fewer_multiplications(node: Node, _: Private, machine: Machine) -> Tensor | 
     return retag(node, "sparse_product", padded_input(node, x), weights, *bias)
 
 
+def seven_products(node: Node, _: Private, machine: Machine) -> Tensor | None:
+    if node.op != "matmul" or node.output.dtype != FLOAT32 or node.inputs[1].rank != 2:
+        return None
+    x, weights = node.inputs[:2]
+    if not weights.is_constant or not strassen.suits(
+        dims.product(x.shape[:-1]), weights.array, machine
+    ):
+        return None
+    (halves,) = emit_many("halves", [x], [(strassen.halves_shape(x), FLOAT32)], {})
+    return retag(node, "strassen", *node.inputs, halves)
+
+
 def gate_weights(node: Node, private: Private) -> Tensor | None:
     """Scale a 1x1 convolution's weights by each image's channel gates, if they are the fewer."""
     gated = made_by(node.inputs[0], "multiply") if node.op == "conv" else None
@@ -154,9 +167,11 @@ def has_few_channels(image: Tensor) -> bool:
 
 def lowerings(machine: Machine) -> tuple[tuple[Rule, ...], ...]:
     """Each list is one rewrite: a rule does not see what another in its list made."""
-    shortcut = functools.partial(fewer_multiplications, machine=machine)
+    shortcuts = (
+        functools.partial(rule, machine=machine) for rule in (fewer_multiplications, seven_products)
+    )
     return (
         (late_bias,),
-        (matrix_times_vector, depthwise, shortcut, gate_weights, pad_first),
+        (matrix_times_vector, depthwise, *shortcuts, gate_weights, pad_first),
         (bfloat16_product, widen_left),
     )

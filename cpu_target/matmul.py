@@ -29,6 +29,7 @@ class Product:
     def __init__(self, kernel: Kernel, node: Node, *, by_line: bool = False) -> None:
         """With `by_line`, the caller asks for one line of an image at a time."""
         self.kernel, self.code, self.node = kernel, kernel.code, node
+        self.by_line = by_line
         self.is_conv, right, shape = "groups" in node.attrs, node.inputs[1], node.output.shape
         self.batch: Shape = (node.attrs["groups"],) if self.is_conv else shape[: right.rank - 2]
         # One matrix on the right serves all rows, whatever their leading axes.
@@ -39,14 +40,14 @@ class Product:
             self.rows[-1] if by_line else dims.product(self.rows)
         )
         self.tiling = self.multiplier.tiling
-        self.by_line = by_line
         self.right_bytes = (
             typical(self.multiplier.panel_size * self.tiling.panels) * right.dtype.itemsize
         )
 
     def make_multiplier(self, rows: Dim) -> Multiplier:
         dtype = working_type(self.node.output.dtype)
-        tiling = Tiling.choose(self.kernel, dtype, rows, self.columns)
+        # Among a pipeline's loops, LLVM may spill a sum from a tile that fills every register.
+        tiling = Tiling.choose(self.kernel, dtype, rows, self.columns, spare=self.by_line)
         return Multiplier(self.kernel, tiling, self.depth, register_type(dtype))
 
     # The operands.

@@ -71,7 +71,7 @@ class Filtering:
         return float(np.sqrt((self.output**2 @ products).mean() / self.taps))
 
 
-def _scaled_sum(factors: Array, values: Sequence[Value]) -> Value:
+def scaled_sum(factors: Array, values: Sequence[Value]) -> Value:
     terms = sorted(
         ((f, v) for f, v in zip(factors, values, strict=True) if f), key=lambda t: t[0] != 1
     )
@@ -102,8 +102,8 @@ def transform(matrix: Array, values: Sequence[Value]) -> list[Value]:
             and odd.any()
         ):
             factor = odd[np.flatnonzero(odd)[0]]
-            shared, flipped = _scaled_sum(even, values), _scaled_sum(odd / factor, values)
+            shared, flipped = scaled_sum(even, values), scaled_sum(odd / factor, values)
             results += flipped.fma(factor, shared), flipped.fma(-factor, shared)
         else:
-            results.append(_scaled_sum(a, values))
+            results.append(scaled_sum(a, values))
     return results

@@ -70,6 +70,8 @@ def _static_operands(parts: Quantized, values: Array, dtype: DType) -> tuple[Ten
     scales = _channel_scales(parts.core, parts.weights).astype(FLOAT64)
     require_normal(scales)
     unit, real_bias = parts.operands[0].grid.scale, 0 if parts.bias is None else parts.bias
+    if not np.isfinite(real_bias).all():
+        raise Unsupported("the bias is not finite")
     to_steps = unit / parts.result.scale
     errors = np.zeros(len(values))  # Bounds for each channel, in steps of the result.
     if dtype == INT8:
