@@ -1,5 +1,6 @@
 """Attention in one kernel: the scores of a few queries never leave the cache."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -98,7 +99,7 @@ class _Attention:
         lowest = code.constant(-math.inf, "float32").spread(self.lanes)
         self.scores.store(start + self.keys, lowest)  # So the row may be read in whole vectors.
         # A NaN may be missed here: it still makes the sum NaN, and with it the whole row.
-        largest, total = Cell(lowest), Cell(code.constant(0, "float32").spread(self.lanes))
+        largest, total = Cell(lowest), Cell(self.scoring.zero())
         for step in code.loop(self.steps):
             largest.set(
                 functions.at_least(largest.get(), self.scores.load(start + step * self.lanes))
@@ -107,7 +108,11 @@ class _Attention:
         for step in code.loop(self.steps):
             weights = functions.exp_of_negative(self.scores.load(start + step * self.lanes) - shift)
             self.scores.store(start + step * self.lanes, weights)
-            total.set(total.get() + weights)
+            parts = (
+                weights.pick(range(at, at + total.lanes))
+                for at in range(0, self.lanes, total.lanes)
+            )
+            total.set(total.get() + functools.reduce(operator.add, parts))
         inverse = 1 / fold_lanes(total.get(), operator.add)
         self.inverse_sums.store(row, code.integer(self.keys).equals(0).select(0, inverse))
         for _ in code.when(~inverse.equals(inverse) if self.node.op == "guarded_attention" else 0):

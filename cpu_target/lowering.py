@@ -83,7 +83,7 @@ def fewer_multiplications(node: Node, _: Private, machine: Machine) -> Tensor | 
     )
     if filtered is not None or rate < _WORTH_SKIPPING:
         return filtered
-    return retag(node, "sparse_product", padded_input(node, x), weights, *bias)
+    return retag(node, "sparse_product", *node.inputs)
 
 
 def seven_products(node: Node, _: Private, machine: Machine) -> Tensor | None:

@@ -52,13 +52,18 @@ class Product:
 
     # The operands.
 
+    def pixel(self, row: Index, taps: Index) -> Index:
+        """Return where in its image a convolution finds a tap."""
+        attrs = self.node.attrs
+        geometry = zip(row[1:], attrs["strides"], taps, attrs["dilations"], strict=True)
+        return tuple(at * stride + tap * dilation for at, stride, tap, dilation in geometry)
+
     def left(self, batch: Index, row: Index, step: Index) -> Value:
-        (x, weights, *_), attrs = self.node.inputs, self.node.attrs
+        x, weights, *_ = self.node.inputs
         if not self.is_conv:
             return self.kernel.read(x, (*batch, *row, *step))
-        geometry = zip(row[1:], attrs["strides"], step, attrs["dilations"], strict=False)
-        pixel = (at * stride + tap * dilation for at, stride, tap, dilation in geometry)
-        return self.kernel.read(x, (row[0], *pixel, batch[0] * weights.shape[-1] + step[-1]))
+        channel = batch[0] * weights.shape[-1] + step[-1]
+        return self.kernel.read(x, (row[0], *self.pixel(row, step[:-1]), channel))
 
     def right(self, batch: Index, panel: Dim, step: Index, column: Dim) -> Value:
         column += panel * self.tiling.width

@@ -60,7 +60,7 @@ def sparse_rate(columns: int, channels: int, machine: Machine) -> float:
 
 
 class SparseProduct(Product):
-    """A float32 product with constant weights in one group."""
+    """A float32 product with constant weights in one group. Its input is not padded."""
 
     def __init__(self, kernel: Kernel, node: Node) -> None:
         super().__init__(kernel, node)
@@ -88,18 +88,39 @@ class SparseProduct(Product):
     def cycles(self) -> Dim:
         return super().cycles // 2
 
+    def pixel(self, row: Index, taps: Index) -> Index:
+        padded = zip(super().pixel(row, taps), self.node.attrs["pads"], strict=True)
+        return tuple(at - before for at, (before, _) in padded)
+
+    def is_inside(self, row: Index, taps: Index) -> Dim:
+        pixel = (
+            zip(self.pixel(row, taps), self.node.inputs[0].shape[1:], strict=False) if taps else ()
+        )
+        return dims.product(dims.less(-1, at) * dims.less(at, length) for at, length in pixel)
+
     def prepare(self, batch: Index, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
-        code, (whole, rest) = self.code, divmod(self.channels, self.length)
-        for row in code.loop(tiles[1], tiles[0]):
-            read = self.left_row(batch, row, line)
+        code = self.code
+        for flat_row in code.loop(tiles[1], tiles[0]):
+            row, place = self.row_index(flat_row, line), flat_row - tiles[0]
             for taps in code.grid(self.depth[:-1]):
-                for length, runs in ((self.length, (whole,)), (rest, (whole + bool(rest), whole))):
-                    for run in code.loop(*runs):
-                        lane = code.lane(length)
-                        values = read((*taps, run * self.length + lane)).spread(length)
-                        slot = ravel((*taps, run), self.runs) * self.block + row - tiles[0]
-                        self.values.store(slot * self.length + lane, values)
-                        self.masks.store(slot, (~values.equals(0)).as_bits())
+                is_inside = self.is_inside(row, taps)
+                for _ in code.when(is_inside):
+                    self.pack(batch, row, taps, place)
+                for _ in code.when(1 - is_inside):  # Padding is skipped like any other zero.
+                    for run in code.loop(self.runs[-1]):
+                        self.masks.store(self.slot((*taps, run), place), code.constant(0, "uint64"))
+
+    def slot(self, run: Index, place: Dim) -> Dim:
+        return ravel(run, self.runs) * self.block + place
+
+    def pack(self, batch: Index, row: Index, taps: Index, place: Dim) -> None:
+        code, (whole, rest) = self.code, divmod(self.channels, self.length)
+        for length, first, stop in ((self.length, 0, whole), (rest, whole, self.runs[-1])):
+            for run in code.loop(stop, first):
+                lane, slot = code.lane(length), self.slot((*taps, run), place)
+                values = self.left(batch, row, (*taps, run * self.length + lane)).spread(length)
+                self.values.store(slot * self.length + lane, values)
+                self.masks.store(slot, (~values.equals(0)).as_bits())
 
     def run(self, batch: Index, panel: Panel, tiles: tuple[Dim, Dim], line: Index = ()) -> None:
         code, width, bias = self.code, self.tiling.width, self.bias(batch, panel.number)

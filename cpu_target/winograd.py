@@ -187,8 +187,9 @@ class _Winograd:
         table = self.kernel.table(down.filter.astype(FLOAT32))
         factors = [table.load(row * down.taps + r) for r in range(down.taps)]
         for channel in code.loop(self.depth):
-            for column in self.tiling.vector_columns(code, width):
+            for vector in code.rolled_loop(self.tiling.vectors):
                 at, halfway = chunk * self.depth + channel, []
+                column = vector * self.lanes + code.lane(self.lanes)
                 for c in range(self.across.taps):
                     taps = [self.plain_weight(panel, at, (r, c), column) for r in range(down.taps)]
                     halfway.append(taps[0] * factors[0])

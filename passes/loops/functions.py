@@ -73,11 +73,22 @@ def exp(x: Value) -> Value:
     return fraction.fma(scales[0], scales[0]) * (x <= -104.0).select(0, scales[1])
 
 
+def _power_of_two(x: Value, factor: float) -> tuple[Value, Value]:
+    """Return r and 2^n, where x * factor = n + r. One rounding of `factor` is the only error."""
+    shifted = x.fma(factor, _ROUNDER + 127)
+    scale = (shifted.reinterpret("int32") << 23).reinterpret("float32")
+    return x.fma(factor, (_ROUNDER + 127) - shifted), scale
+
+
+_EXP2 = _fit(lambda r: math.expm1(r * math.log(2)) / r if r else math.log(2), -0.5, 0.5, 4)
+
+
 def exp_of_negative(x: Value) -> Value:
-    """Return exp(x) for x <= 0, but 0 in place of a subnormal."""
-    fraction, exponent = _exp_parts(at_least(x, -88.0))  # There, the exponent's bits are zero.
-    scale = (exponent << 23).reinterpret("float32")
-    return fraction.fma(scale, scale)
+    """Return exp(x) for x <= 0, but 0 in place of a subnormal. The error grows with -x, to 2e-6."""
+    r, scale = _power_of_two(
+        at_least(x, -88.0), 1 / math.log(2)
+    )  # There, the scale's bits are zero.
+    return _horner(r, [1.0, *_EXP2]) * scale
 
 
 # With y = r * r, 2^r is close to (y + a + b r) / (y + a - b r) for r up to a half.
@@ -89,9 +100,7 @@ _SLOPE, _INTERCEPT = reversed(
 def times_sigmoid(factor: Operand, x: Value) -> Value:
     """Networks spend much of their time here. The error grows with -x, to 2e-6 of the result."""
     x = at_most(at_least(x, -89.0), 87.0)  # At the low end the scale is infinite, as it must be.
-    shifted = x.fma(-1 / math.log(2), _ROUNDER + 127)
-    r = x.fma(-1 / math.log(2), (_ROUNDER + 127) - shifted)
-    scale = (shifted.reinterpret("int32") << 23).reinterpret("float32")
+    r, scale = _power_of_two(x, -1 / math.log(2))
     even = r.fma(r, _INTERCEPT / _SLOPE)
     above, below = (r.fma(sign / _SLOPE, even) for sign in (1, -1))
     return below / above.fma(scale, below) * factor
