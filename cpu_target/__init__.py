@@ -1,12 +1,22 @@
 """The generated back end: fused, vectorised and threaded kernels for every operator."""
 
+import functools
+
 from xnnc.core.machine import Machine
 from xnnc.cpu_target.advantage import advantage
 from xnnc.cpu_target.attention import ATTENTIONS
 from xnnc.cpu_target.integer_lowering import ARITHMETIC_LOWERINGS, weight_lowerings
-from xnnc.cpu_target.lowering import lowerings
+from xnnc.cpu_target.lowering import (
+    bfloat16_product,
+    depthwise,
+    late_bias,
+    matrix_times_vector,
+    pad_first,
+    widen_left,
+)
 from xnnc.cpu_target.operators import ANCHORS, generate
 from xnnc.cpu_target.pipeline import join_pipelines
+from xnnc.cpu_target.shortcuts import fewer_multiplications, gate_weights
 from xnnc.ir.dtypes import FLOAT32, working_type
 from xnnc.ir.graph import Graph, Node
 from xnnc.passes.fusion import fuse
@@ -26,9 +36,16 @@ def takes_composite(node: Node) -> bool:
 
 
 def lower(graph: Graph, machine: Machine) -> Graph:
-    """Turn every node that computes, and is in no region, into part of a `kernel` node."""
+    """Turn every node that computes, and is in no region, into part of a `kernel` node.
+
+    A rule does not see what another in the same rewrite made.
+    """
     graph = inline_composites(graph, lambda n: n.op == "dequantize_weights" or _has_kernel(n))
     graph = inline_composites(rewrite(graph, *weight_lowerings(machine)), _has_kernel)
-    for rules in (*ARITHMETIC_LOWERINGS, *lowerings(machine)):
+    for rules in ARITHMETIC_LOWERINGS:
         graph = rewrite(graph, *rules)
+    graph = rewrite(graph, late_bias)
+    shortcuts = functools.partial(fewer_multiplications, machine=machine), gate_weights
+    graph = rewrite(graph, matrix_times_vector, depthwise, *shortcuts, pad_first)
+    graph = rewrite(graph, bfloat16_product, widen_left)
     return join_pipelines(fuse(graph, ANCHORS))

@@ -14,7 +14,7 @@ from xnnc.cpu_target.lowering import has_few_channels, is_depthwise, padded_inpu
 from xnnc.cpu_target.winograd_lowering import as_winograd
 from xnnc.ir import ops
 from xnnc.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
-from xnnc.ir.graph import Node, Tensor, constant, emit_many, origin
+from xnnc.ir.graph import Array, Node, Tensor, constant, emit_many, origin
 from xnnc.ir.ops.quantized import BYTES, QuantizedWeights
 from xnnc.passes.idioms import merge_clamps
 from xnnc.passes.layout import sink_transpose
@@ -48,6 +48,14 @@ def dequantize_planes(node: Node, private: Private) -> Tensor | None:
     return sink_transpose(node, private) if is_image else None
 
 
+def _quads(node: Node, weights: Array, zero_point: Tensor, machine: Machine) -> int | None:
+    if node.attrs.get("groups", 1) > 1:
+        return None
+    matrix = weights.reshape(len(weights), -1).T if node.op == "conv" else weights
+    run = int(node.inputs[0].shape[-1])
+    return quads_per_group(matrix, run, machine, is_one_sided=zero_point.scalar == 0)
+
+
 def integer_product(node: Node, _: Private, machine: Machine) -> Tensor | None:
     """Multiply 8-bit activations by 8-bit weights in integers, and scale the sums."""
     weights = _weights(node)
@@ -67,12 +75,8 @@ def integer_product(node: Node, _: Private, machine: Machine) -> Tensor | None:
     zeros = np.broadcast_to(weights.spread(weights.zero_point).ravel(), scales.shape)
     if values.dtype == UINT8:
         values, zeros = ((array ^ 128).view(INT8) for array in (values, zeros))
-    signed = np.moveaxis(values, 0, -1).reshape(-1, scales.size) if is_conv else values
     unsigned_zero = ops.cast(zero_point, INT16) + 128 * (q.dtype == INT8)
-    quads = None
-    if node.attrs.get("groups", 1) == 1:
-        is_one_sided = unsigned_zero.scalar == 0
-        quads = quads_per_group(signed, int(q.shape[-1]), machine, is_one_sided=is_one_sided)
+    quads = _quads(node, values, unsigned_zero, machine)
     if is_conv and q.rank == 4 and not zeros.any():
         steps = ops.cast(_centred(q, zero_point), FLOAT32)
         real = as_winograd(node, steps, values, plain_rate=integer_rate(quads, machine))

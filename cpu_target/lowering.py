@@ -1,21 +1,11 @@
 """Rewrites operators into the forms that this target has kernels for."""
 
-import functools
-
-import numpy as np
-
-from xnnc.core.machine import Machine
-from xnnc.cpu_target import strassen
-from xnnc.cpu_target.sparse_product import sparse_rate
-from xnnc.cpu_target.winograd_lowering import as_winograd
 from xnnc.ir import dims, ops
 from xnnc.ir.dtypes import BFLOAT16, FLOAT32, working_type
 from xnnc.ir.graph import DType, Node, Tensor, constant, emit_many
-from xnnc.passes.loops.kernel import typical
-from xnnc.passes.rewrite import Private, Rule, made_by
+from xnnc.passes.rewrite import Private, made_by
 
 _FEW_CHANNELS = 4
-_WORTH_SKIPPING = 1.15  # An expected speed-up that leaves room for denser data.
 
 
 def retag(
@@ -53,70 +43,6 @@ def depthwise(node: Node, _: Private) -> Tensor | None:
     channels = node.output.shape[-1]
     copies = ops.stretch(ops.unsqueeze(x, -1), (*x.shape, channels // x.shape[-1]))
     return retag(node, "depthwise", ops.view(copies, (*x.shape[:-1], channels)), *parameters)
-
-
-def _is_rectified(x: Tensor) -> bool:
-    """Say whether `x` comes from a ReLU, by steps that keep most of its zeros."""
-    node = x.producer
-    if node and node.op in ("reshape", "transpose", "slice", "concat"):
-        return all(map(_is_rectified, node.inputs))
-    return bool(node and node.op == "clamp" and node.attrs["low"] == 0)
-
-
-def fewer_multiplications(node: Node, _: Private, machine: Machine) -> Tensor | None:
-    """Use Winograd's filtering or skip the zeros of a ReLU, whichever saves more."""
-    if node.op not in ("conv", "matmul") or working_type(node.output.dtype) != FLOAT32:
-        return None
-    (x, weights, *bias), is_conv = node.inputs, node.op == "conv"
-    if not weights.is_constant or node.attrs.get("groups", 1) > 1:
-        return None
-    rate = 0.0
-    can_skip = (
-        x.dtype == FLOAT32 and machine.index_type == "int64" and (is_conv or weights.rank == 2)
-    )
-    if can_skip and _is_rectified(x) and np.isfinite(weights.array).all():
-        rate = sparse_rate(
-            int(node.output.shape[-1]), int(weights.shape[-1 if is_conv else 0]), machine
-        )
-    filtered = (
-        as_winograd(node, x, weights.array, *bias, plain_rate=max(rate, 1)) if is_conv else None
-    )
-    if filtered is not None or rate < _WORTH_SKIPPING:
-        return filtered
-    return retag(node, "sparse_product", *node.inputs)
-
-
-def seven_products(node: Node, _: Private, machine: Machine) -> Tensor | None:
-    if node.op != "matmul" or node.output.dtype != FLOAT32 or node.inputs[1].rank != 2:
-        return None
-    x, weights = node.inputs[:2]
-    if not weights.is_constant or not strassen.suits(
-        dims.product(x.shape[:-1]), weights.array, machine
-    ):
-        return None
-    (halves,) = emit_many("halves", [x], [(strassen.halves_shape(x), FLOAT32)], {})
-    return retag(node, "strassen", *node.inputs, halves)
-
-
-def gate_weights(node: Node, private: Private) -> Tensor | None:
-    """Scale a 1x1 convolution's weights by each image's channel gates, if they are the fewer."""
-    gated = made_by(node.inputs[0], "multiply") if node.op == "conv" else None
-    if not gated or not private(node.inputs[0]) or node.output.dtype != FLOAT32:
-        return None
-    (x, weights, *bias), (images, *pixels, filters) = node.inputs, node.output.shape
-    channels = x.shape[-1]
-    image, gates = sorted(gated.inputs, key=lambda tensor: tensor.shape != x.shape)
-    is_gate = image.shape == x.shape and gates.shape == (images, *[1] * len(pixels), channels)
-    is_pointwise = weights.size == filters * channels and list(x.shape[1:-1]) == pixels
-    if not (is_gate and is_pointwise and weights.is_constant and set(node.attrs["strides"]) == {1}):
-        return None
-    if node.attrs["groups"] != 1 or typical(dims.product(pixels)) < 2 * typical(filters):
-        return None
-    matrix = constant(
-        weights.array.reshape(1, *weights.array.shape[:: weights.rank - 1]).swapaxes(1, 2)
-    )
-    rows = ops.view(image, (images, dims.product(pixels), channels))
-    return ops.matmul(rows, matrix * ops.view(gates, (images, channels, 1)), *bias)
 
 
 def padded_input(node: Node, x: Tensor) -> Tensor:
@@ -163,15 +89,3 @@ def widen_left(node: Node, _: Private) -> Tensor | None:
 def has_few_channels(image: Tensor) -> bool:
     """Say whether a convolution may as well read `image` plane by plane, as it arrives."""
     return dims.bounds(image.shape[-1])[1] <= _FEW_CHANNELS
-
-
-def lowerings(machine: Machine) -> tuple[tuple[Rule, ...], ...]:
-    """Each list is one rewrite: a rule does not see what another in its list made."""
-    shortcuts = (
-        functools.partial(rule, machine=machine) for rule in (fewer_multiplications, seven_products)
-    )
-    return (
-        (late_bias,),
-        (matrix_times_vector, depthwise, *shortcuts, gate_weights, pad_first),
-        (bfloat16_product, widen_left),
-    )

@@ -93,9 +93,9 @@ class SparseProduct(Product):
         return tuple(at - before for at, (before, _) in padded)
 
     def is_inside(self, row: Index, taps: Index) -> Dim:
-        pixel = (
-            zip(self.pixel(row, taps), self.node.inputs[0].shape[1:], strict=False) if taps else ()
-        )
+        if not self.is_conv:
+            return 1
+        pixel = zip(self.pixel(row, taps), self.node.inputs[0].shape[1:-1], strict=True)
         return dims.product(dims.less(-1, at) * dims.less(at, length) for at, length in pixel)
 
     def prepare(self, batch: Index, tiles: tuple[Dim, Dim], line: Index = ()) -> None:

@@ -26,10 +26,14 @@ class _Part:
 
 
 def _sliced_part(node: Node, known: frozenset[dims.Atom]) -> _Part | None:
-    """Return what a slice takes, if that is a fixed length and its start is known in advance."""
+    """Return what a slice takes, if its length is fixed and the inputs' shapes say where it is."""
     source, starts = node.inputs[0], node.attrs["starts"]
     axes = [axis for axis, length in enumerate(node.output.shape) if length != source.shape[axis]]
-    if len(axes) != 1 or set(node.attrs["steps"]) != {1} or not dims.symbols(*starts) <= known:
+    if (
+        len(axes) != 1
+        or set(node.attrs["steps"]) != {1}
+        or not dims.symbols(*starts, *source.shape) <= known
+    ):
         return None
     length = node.output.shape[axes[0]]
     return _Part(axes[0], starts[axes[0]], length) if isinstance(length, int) else None

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.support.checks import check, ints, model, node, onnx_runtime, random
+import xnnc
+from tests.support.checks import check, compiled, ints, model, node, onnx_runtime, random
 
 WIDTH = 16
 
@@ -46,6 +47,18 @@ def test_only_keys_and_values_are_computed_for_every_token():
 
 def test_the_last_token_of_any_length():
     check(encoder("tokens", -1), feed(1), feed(12), runs_on="tvm", reference=onnx_runtime)
+
+
+def test_a_slice_waits_for_the_check_of_a_length_that_the_data_decides():
+    nodes = [
+        node("Compress", "x keep", "kept", axis=0),
+        node("MatMul", "kept w", "product"),
+        node("Gather", "product token"),
+    ]
+    inputs = {"x": random(3, 4096), "keep": np.zeros(3, bool)}
+    proto = model(nodes, inputs, constants={"w": random(4096, 2), "token": np.int64(2)})
+    with compiled(proto) as (library, _), pytest.raises(xnnc.Error, match="Gather"):
+        library.run(inputs)
 
 
 @pytest.mark.parametrize(
