@@ -40,5 +40,5 @@ def test_a_full_range_8_bit_convolution_is_within_a_step(size, kind):
     scales = {"small": np.float32(0.01), "large": np.float32(0.3), "zero": np.int8(-7)}
     feed = {"x": full_range(1, 96, size, size)}
     proto = model(nodes, feed, constants={"q": full_range(80, 96, 3, 3), **scales})
-    report = check(proto, feed, backend="tvm", reference=onnx_runtime, tolerance=1.01 / 127)
+    report = check(proto, feed, target="x86-64-v3", reference=onnx_runtime, tolerance=1.01 / 127)
     assert kind in kinds(report)
