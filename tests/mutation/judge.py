@@ -7,6 +7,8 @@ import traceback
 import warnings
 from pathlib import Path
 
+import onnx
+
 import xnnc
 from tests.differential.isolation import Died, isolated
 from tests.mutation.caps import cap
@@ -15,7 +17,7 @@ from xnnc.feeds import make_feeds
 PASSES = ("refused", "refused vaguely", "ran", "refused to run", "too big to run")
 
 _SECONDS = 10
-_MOST_BYTES, _MOST_MACS = 2**26, 2**28
+_MOST_BYTES, _MOST_MACS, _MOST_TRIPS = 2**26, 2**28, 2**16
 # One line, or a heading and then one for each node.
 _REFUSAL = re.compile(r".+|.*: \d+ nodes cannot be compiled:(\n  (node|and) .+)+")
 
@@ -53,7 +55,7 @@ def _judge(mutant, folder):
         if "invalid inputs or attributes" in message and _REFUSAL.fullmatch(message):
             return "refused vaguely", message
         return "refused" if _REFUSAL.fullmatch(message) else "refused badly", message
-    if _is_too_big(report):
+    if _is_too_big(report) or _loops_too_long(mutant, report):
         return "too big to run", ""
     try:
         with xnnc.load(folder / "model.so", threads=1) as model:
@@ -65,6 +67,15 @@ def _judge(mutant, folder):
 
 def _shapes(tensors):
     return {t.name: [n if isinstance(n, int) else 6 for n in t.shape] for t in tensors}
+
+
+def _loops_too_long(mutant, report):
+    if all(node.op != "Loop" for node in report.nodes):
+        return False
+    constants = map(
+        onnx.numpy_helper.to_array, onnx.load_from_string(mutant.data).graph.initializer
+    )
+    return any(array.dtype == "int64" and (array > _MOST_TRIPS).any() for array in constants)
 
 
 def _is_too_big(report):

@@ -40,7 +40,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     depth = same_dim(a.shape[-1], b.shape[-2], "the inner dimensions")
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, a.shape[-2], b.shape[-1])
-    if depth == 0:
+    if 0 in (depth, shape[-1]):
         return stretch(biases[0], shape) if biases else full(shape, 0, a.dtype)
 
     def aligned(x: Tensor, matrix: Shape) -> Tensor:
@@ -148,6 +148,8 @@ def conv(
     operands = conv_operands(x, weights, bias, groups)
     attrs = window_attrs(x, weights.shape[1:-1], strides, dilations, pads)
     shape = (x.shape[0], *_window_counts(x, weights.shape[1:-1], **attrs), weights.shape[0])
+    if shape[-1] == 0:
+        return full(shape, 0, x.dtype)
     return emit("conv", operands, (shape, x.dtype), groups=groups, **attrs)
 
 
