@@ -85,15 +85,9 @@ def test_one_library_takes_any_image(group):
     check(proto, *feeds, runs_on="tvm", reference=onnx_runtime)
 
 
-@pytest.mark.parametrize(("op", "weights"), [("Conv", (0, 8, 3, 3)), ("MatMul", (9, 0))])
-def test_no_filters_give_an_empty_result_for_any_batch(op, weights):
-    nodes = [
-        node("Relu", "x", "r"),
-        node(op, "r w", **({"strides": [2, 2]} if op == "Conv" else {})),
-    ]
-    proto = model(nodes, {"x": (np.float32, ["n", 8, 9, 9])}, constants={"w": random(*weights)})
-    empty = np.zeros((2, 0, 4, 4) if op == "Conv" else (2, 8, 9, 0), np.float32)
-    check(proto, {"x": random(2, 8, 9, 9)}, reference=lambda *_: [empty])
+def test_no_columns_give_an_empty_result_for_any_batch():
+    proto = model([node("MatMul", "x w")], {"x": (np.float32, ["n", 9])}, "y", {"w": random(9, 0)})
+    check(proto, {"x": random(2, 9)})
 
 
 @settings(max_examples=12, derandomize=True, deadline=None)

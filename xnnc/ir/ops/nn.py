@@ -148,8 +148,6 @@ def conv(
     operands = conv_operands(x, weights, bias, groups)
     attrs = window_attrs(x, weights.shape[1:-1], strides, dilations, pads)
     shape = (x.shape[0], *_window_counts(x, weights.shape[1:-1], **attrs), weights.shape[0])
-    if shape[-1] == 0:
-        return full(shape, 0, x.dtype)
     return emit("conv", operands, (shape, x.dtype), groups=groups, **attrs)
 
 
