@@ -53,9 +53,9 @@ class _Attention:
 
     def generate(self) -> Work:
         kernel, code, tiling = self.kernel, self.code, self.scoring.tiling
-        blocks, packed = dims.ceildiv(tiling.tiles, _TILES_PER_BLOCK), Cell(code.integer(-1))
+        blocks = dims.ceildiv(tiling.tiles, _TILES_PER_BLOCK)
         for *head, block in kernel.tasks(*self.batch, blocks):
-            for _ in packed.on_change(ravel(head, self.batch)):
+            for _ in code.unless_prepared(ravel(head, self.batch)):
                 self.pack(tuple(head))
             tiles = tiling.block(block, _TILES_PER_BLOCK)
             first, stop = (kernel.pin(tiling.first_row(tile)) for tile in tiles)

@@ -13,7 +13,7 @@ from xnnc.ir.dtypes import working_type
 from xnnc.ir.graph import Array, Node
 from xnnc.passes.loops.kernel import Index, Kernel, Work, broadcast_index, ravel, typical, unravel
 from xnnc.passes.loops.storage import Memory, register_type
-from xnnc.passes.loops.values import Cell, Value
+from xnnc.passes.loops.values import Value
 
 _NEAR_WEIGHTS = 2 * FIRST_CACHE_SHARE  # Bytes. More than this are fetched ahead of their use.
 _TILES_TO_DIVIDE = 16
@@ -170,20 +170,20 @@ class Product:
         kernel, tiling, size = self.kernel, self.tiling, self.tiles_per_block()
         blocks = dims.ceildiv(tiling.tiles, size)
         if self.table:  # A block of rows stays in cache while every panel passes over it.
-            prepared = Cell(self.code.integer(-1))
             for *batch, block, number in kernel.tasks(*self.batch, blocks, tiling.panels):
                 matrix, tiles = tuple(batch), tiling.block(block, size)
-                for _ in prepared.on_change(ravel((*batch, block), (*self.batch, blocks))):
+                for _ in self.code.unless_prepared(ravel((*batch, block), (*self.batch, blocks))):
                     self.prepare(matrix, tiles)
                 self.run(matrix, self.stored_panel(matrix, number), tiles)
         else:  # A panel is packed once, and then serves every block of rows.
             memory = kernel.scratch(
                 self.multiplier.panel_size, working_type(self.node.output.dtype)
             )
-            packed = Cell(self.code.integer(-1))
             for *batch, number, block in kernel.tasks(*self.batch, tiling.panels, blocks):
                 panel = Panel(number, memory, 0)
-                for _ in packed.on_change(ravel((*batch, number), (*self.batch, tiling.panels))):
+                for _ in self.code.unless_prepared(
+                    ravel((*batch, number), (*self.batch, tiling.panels))
+                ):
                     self.multiplier.pack(panel, functools.partial(self.right, tuple(batch), number))
                 self.run(tuple(batch), panel, tiling.block(block, size))
         return Work(dims.product(self.batch) * tiling.panels * blocks, self.cycles)

@@ -123,7 +123,8 @@ def generate_pipeline(kernel: Kernel) -> Work:
     current, computed = Cell(code.integer(-1)), Cell(code.integer(0))
     for image, line in kernel.tasks(images, lines):
         if middle:
-            for _ in current.on_change(image):
+            for _ in code.when(~current.get().equals(code.integer(image))):
+                current.set(code.integer(image))
                 computed.set(0)
             start = dims.maximum(down.source(line, 0), code.symbol(computed.get()))
             stop = dims.minimum(down.source(line, down.taps), down.length)

@@ -61,11 +61,11 @@ class _Winograd:
 
     def generate(self) -> Work:
         kernel, code, tiling = self.kernel, self.code, self.tiling
-        blocks, transformed = dims.ceildiv(tiling.tiles, self.block), Cell(code.integer(-1))
+        blocks = dims.ceildiv(tiling.tiles, self.block)
         for block, panel in kernel.tasks(blocks, tiling.panels):
             tiles = tiling.block(block, self.block)
             first, stop = (kernel.pin(tiling.first_row(tile)) for tile in tiles)
-            for _ in transformed.on_change(block):
+            for _ in code.unless_prepared(block):
                 for patch in code.loop(stop, first):
                     self.transform_pixels(self.corner(patch), patch - first)
             self.multiply(panel, tiles, first)

@@ -107,28 +107,26 @@ static bool claim_back(share* other, unsigned* piece) {
   return false;
 }
 
-static bool run_piece(const xnnc_job* job, size_t thread, size_t owner, unsigned piece) {
+static void run_piece(const xnnc_job* job, size_t thread, size_t owner, unsigned piece, xnnc_notes* notes) {
   const int64_t pieces = job->threads * job->pieces_per_thread;
   const int64_t index = (int64_t)owner * job->pieces_per_thread + piece;
   const int64_t begin = job->tasks * index / pieces, end = job->tasks * (index + 1) / pieces;
-  int32_t failed = 0;
-  if (begin < end) job->kernel(job->arguments, (void*)(job->scratch + thread * job->scratch_bytes), &failed, begin, end);
-  return failed;
+  if (begin < end) job->kernel(job->arguments, (void*)(job->scratch + thread * job->scratch_bytes), notes, begin, end);
 }
 
 /* Runs the thread's own first `piece`, and then every piece that it can claim. */
 static bool work(share* shares, size_t thread, const xnnc_job* job, unsigned piece) {
   const bool has_more = job->pieces_per_thread > 1;
-  bool failed = false;
+  xnnc_notes notes = {0};
   do {
-    failed |= run_piece(job, thread, thread, piece);
+    run_piece(job, thread, thread, piece, &notes);
   } while (has_more && claim_front(&shares[thread], &piece));
-  if (thread && !has_more) return failed; /* Looking would cost more than it saves. */
+  if (thread && !has_more) return notes.failed; /* Looking would cost more than it saves. */
   for (size_t step = 1; step < job->threads; step++) {
     const size_t owner = (thread + step) % job->threads;
-    while (claim_back(&shares[owner], &piece)) failed |= run_piece(job, thread, owner, piece);
+    while (claim_back(&shares[owner], &piece)) run_piece(job, thread, owner, piece, &notes);
   }
-  return failed;
+  return notes.failed;
 }
 
 /* A worker starts during a run, and so inherits the default floating-point mode. */
@@ -146,9 +144,9 @@ static void* serve(void* argument) {
 
 bool xnnc_run_job(xnnc_team* team, const xnnc_job* job) {
   if (job->threads == 1) {
-    int32_t failed = 0;
-    job->kernel(job->arguments, (void*)job->scratch, &failed, 0, job->tasks);
-    return failed;
+    xnnc_notes notes = {0};
+    job->kernel(job->arguments, (void*)job->scratch, &notes, 0, job->tasks);
+    return notes.failed;
   }
   share* shares = team->pool->shares;
   const unsigned all = job->pieces_per_thread * BACK;

@@ -8,8 +8,14 @@
 
 #define XNNC_MOST_PIECES_PER_THREAD 255
 
-/* Computes tasks `begin` to `end`. Sets `failed` if an index was out of range. */
-typedef int32_t xnnc_kernel(const int64_t* arguments, void* scratch, int32_t* failed, int64_t begin, int64_t end);
+/* What one thread's calls of a kernel leave for each other, within a job. It starts as zeros. */
+typedef struct xnnc_notes {
+  int32_t failed;   /* Set if an index was out of range. */
+  int32_t prepared; /* The kernel's own name for what it has left in the scratch memory. */
+} xnnc_notes;
+
+/* Computes tasks `begin` to `end`. */
+typedef int32_t xnnc_kernel(const int64_t* arguments, void* scratch, xnnc_notes* notes, int64_t begin, int64_t end);
 
 typedef struct xnnc_job {
   xnnc_kernel* kernel;

@@ -75,7 +75,7 @@ size_t pthreadpool_get_threads_count(pthreadpool_t pool) { return pool ? pool->t
 #define THREAD(...) __VA_ARGS__
 
 #define LOOP(name, type, IF_UARCH, IF_THREAD, loops, tiled)                                                  \
-  static int32_t run_##name(const int64_t* arguments, void* thread, int32_t* failed, int64_t begin, int64_t end) { \
+  static int32_t run_##name(const int64_t* arguments, void* thread, xnnc_notes* notes, int64_t begin, int64_t end) { \
     const nest* n = (const nest*)arguments;                                                                  \
     const pthreadpool_task_##type##_t task = (pthreadpool_task_##type##_t)n->task;                           \
     const xnnc_float_mode mode = xnnc_swap_float_mode(n->flushes_denormals ? XNNC_FLUSHED_FLOATS : XNNC_DEFAULT_FLOATS); \

@@ -33,7 +33,7 @@ def _local_type(element: Any, count: int) -> Any:
 
 
 class Code:
-    """The body of one `xnnc_kernel`, as runtime.h declares it.
+    """The body of one `xnnc_kernel`, as pool.h declares it.
 
     Loops are generators that run their body at most once: `for i in code.loop(n): ...`.
     """
@@ -58,13 +58,14 @@ class Code:
             *(ir.Var("task", "int64") for _ in "be"),
         ]
         self._slots = self._declare(self._params[0], "int64").var
+        self._notes = self._declare(self._params[2], "int32")  # An `xnnc_notes`.
         self.begin, self.end = (self.symbol(Value(self, v, "int64", 1)) for v in self._params[3:])
         self.status = Cell(self.constant(0, "int32"))
 
     def finish(self) -> Any:
         """Return the PrimFunc."""
         for _ in self.when(self.status.get()):
-            self._declare(self._params[2], "int32").store(0, 1)
+            self._notes.store(0, 1)
         self.emit(tirx.Return(immediate(0, "int32")))
         body = tirx.SeqStmt([*self._prologue, *self._statements[0]])
         return tirx.PrimFunc(self._params, body, ret_type=vector_type("int32", 1))
@@ -343,6 +344,12 @@ class Code:
         test = (condition if isinstance(condition, Value) else self.integer(condition)).cast("bool")
         with self.block(lambda body: tirx.IfThenElse(test.expr, body, None)):
             yield
+
+    def unless_prepared(self, index: Dim) -> Iterator[None]:
+        """Run the body, which fills scratch memory for `index`, unless this thread last did so."""
+        last, name = self._notes.load(1), self.integer(index + 1).cast("int32")
+        self._notes.store(1, name)
+        return self.when(~last.equals(name))
 
     def seldom(self, condition: Value) -> Iterator[None]:
         """Like `when`, but registers and the order of the code favour skipping the body."""

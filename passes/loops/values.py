@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -183,9 +183,3 @@ class Cell:
     def set(self, value: Operand) -> None:
         stored = self.code.as_value(value, self.dtype).cast(self._stored).spread(self.lanes)
         self.code.emit(tirx.BufferStore(self.var, stored.expr, ORIGIN))
-
-    def on_change(self, index: Dim) -> Iterator[None]:
-        """Take `index` as the new value, and run the body if it differs from the last."""
-        last, new = self.get(), self.code.integer(index)
-        self.set(new)
-        return self.code.when(~last.equals(new))

@@ -25,9 +25,9 @@ static uint32_t packets_so_far(void) {
 }
 
 void xnnc_launch(const xnnc_call* call, size_t step, xnnc_kernel* kernel, int64_t tasks, const int64_t* arguments) {
-  int32_t failed = 0; /* Never set: no operator that reads an index from data is offloaded. */
+  int32_t notes[2] = {0}; /* Unread: no operator that reads an index from data is offloaded. */
   const uint32_t start = call->packets ? packets_so_far() : 0;
-  kernel(arguments, call->scratch, &failed, 0, tasks);
+  kernel(arguments, call->scratch, notes, 0, tasks);
   if (call->packets) call->packets[step] = packets_so_far() - start;
 }
 

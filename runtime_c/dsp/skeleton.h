@@ -11,7 +11,7 @@ void free(void* data);
 /* From the compiler's helpers. */
 void* memcpy(void* to, const void* from, size_t bytes);
 
-typedef int32_t xnnc_kernel(const int64_t* arguments, void* scratch, int32_t* failed, int64_t begin, int64_t end);
+typedef int32_t xnnc_kernel(const int64_t* arguments, void* scratch, int32_t notes[2], int64_t begin, int64_t end);
 
 /* The memory of one run of a region. Each part starts on a vector. */
 typedef struct xnnc_call {

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import xnnc
 from tests.cpu_target.steps import kinds
 from tests.support.checks import check, model, node, onnx_runtime, random, single
 from xnnc.cpu_target.toom_cook import Filtering
@@ -83,6 +84,19 @@ def test_one_library_takes_any_image(group):
     proto = model(nodes, {"x": (np.float32, ["n", 40, "h", "w"])}, constants=constants)
     feeds = [{"x": random(n, 40, h, w)} for n, h, w in [(1, 1, 1), (2, 9, 35), (1, 40, 6)]]
     check(proto, *feeds, runs_on="tvm", reference=onnx_runtime)
+
+
+def test_threads_that_take_many_pieces_give_the_answer_of_one(tmp_path):
+    """A thread keeps what it has transformed or packed from one piece of a step to the next."""
+    nodes = [node("Conv", "x a", "c", pads=[1] * 4), node("Relu", "c", "r"), node("Conv", "r b")]
+    feed, weights = (
+        {"x": random(3, 256, 28, 28)},
+        {"a": random(256, 256, 3, 3), "b": random(512, 256, 1, 1)},
+    )
+    xnnc.compile(model(nodes, feed, constants=weights), tmp_path / "model.so")
+    with xnnc.load(tmp_path / "model.so", 1) as one, xnnc.load(tmp_path / "model.so", 3) as three:
+        for x in (feed["x"], -feed["x"]):
+            np.testing.assert_array_equal(three.run({"x": x})["y"], one.run({"x": x})["y"])
 
 
 def test_no_columns_give_an_empty_result_for_any_batch():

@@ -11,11 +11,11 @@
 
 static int jobs;
 
-static int32_t count(const int64_t* arguments, void* scratch, int32_t* failed, int64_t begin, int64_t end) {
+static int32_t count(const int64_t* arguments, void* scratch, xnnc_notes* notes, int64_t begin, int64_t end) {
   for (int64_t task = begin; task < end; task++) {
     ((int*)arguments[0])[task]++;
     ++*(int*)scratch;
-    if (task == arguments[1]) *failed = 1;
+    if (task == arguments[1]) notes->failed = 1;
   }
   if (arguments[2]) usleep((useconds_t)arguments[2]);
   return 0;
