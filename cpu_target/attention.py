@@ -108,11 +108,7 @@ class _Attention:
         for step in code.loop(self.steps):
             weights = functions.exp_of_negative(self.scores.load(start + step * self.lanes) - shift)
             self.scores.store(start + step * self.lanes, weights)
-            parts = (
-                weights.pick(range(at, at + total.lanes))
-                for at in range(0, self.lanes, total.lanes)
-            )
-            total.set(total.get() + functools.reduce(operator.add, parts))
+            total.set(total.get() + functools.reduce(operator.add, weights.split(total.lanes)))
         inverse = 1 / fold_lanes(total.get(), operator.add)
         self.inverse_sums.store(row, code.integer(self.keys).equals(0).select(0, inverse))
         for _ in code.when(~inverse.equals(inverse) if self.node.op == "guarded_attention" else 0):

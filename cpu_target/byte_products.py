@@ -169,8 +169,8 @@ class ByteProduct(Product):
                 for at, value in enumerate(values):
                     self.bytes.store(self.slot(tile, at) * self.steps + step, _saturated(value))
                 for total, value in zip(totals, values, strict=False):
-                    parts = (value.pick(range(at, at + QUAD)) for at in range(0, lanes, QUAD))
-                    total.set(total.get() + functools.reduce(Value.__add__, parts).cast("int32"))
+                    folded = functools.reduce(Value.__add__, value.split(QUAD))
+                    total.set(total.get() + folded.cast("int32"))
                 if self.schedule:
                     self.schedule.test(step, values)
         for at, total in enumerate(totals):

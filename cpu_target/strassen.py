@@ -7,6 +7,7 @@ not finite is left out and multiplied plainly.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -32,8 +33,8 @@ _LEFT = np.array(
     [[1, 0, 0, 1], [0, 0, 1, 1], [1, 0, 0, 0], [0, 0, 0, 1],
      [1, 1, 0, 0], [-1, 0, 1, 0], [0, 1, 0, -1]]
 )  # fmt: skip
-# As a quarter, another quarter, and the second one's factor.
-_RIGHT = np.array([[0, 3, 1], [0, 0, 0], [1, 3, -1], [2, 0, -1], [3, 3, 0], [0, 1, 1], [2, 3, 1]])
+# As a quarter, another, and the second one's factor. These are column-major, as the panels lie.
+_RIGHT = np.array([[0, 3, 1], [0, 0, 0], [2, 3, -1], [1, 0, -1], [3, 3, 0], [0, 2, 1], [1, 3, 1]])
 _RESULT = np.array(
     [[1, 0, 0, 1, -1, 0, 1], [0, 0, 1, 0, 1, 0, 0], [0, 1, 0, 1, 0, 0, 0], [1, -1, 1, 0, 0, 1, 0]]
 )
@@ -161,10 +162,7 @@ class StrassenProduct(Product):
         combined, share = kernel.scratch(quarter, FLOAT32), dims.ceildiv(4 * quarter, len(_LEFT))
         for product in code.loop(len(_LEFT)):
             *parts, factor = (recipes.load(3 * product + at) for at in range(3))
-            # The two ends of a panel's depth lie next to each other.
-            one, other = (
-                (4 * number + code.symbol(p % 2 * 2 + p / 2, 0, 3)) * quarter for p in parts
-            )
+            one, other = ((4 * number + code.symbol(part, 0, 3)) * quarter for part in parts)
             combining = _Combining(
                 kernel,
                 halves.tiling,
@@ -208,9 +206,13 @@ class StrassenProduct(Product):
             [self.products.load(self.address(slot, p, c)) for p in range(len(_LEFT))]
             for c in columns
         ]
+        panels = [2 * number + side for side in range(2)]
+        places, biases = (
+            list(itertools.product(panels, columns)),
+            {p: self.bias((), p) for p in panels},
+        )
         for at, row in enumerate(_pair_of_rows(pair, self.rows)):
             scale = self.kernel.read(self.node.inputs[-1], (at, pair, self.halves.depth[0]))
-            places = [(2 * number + side, column) for side in range(2) for column in columns]
             cells = [
                 Cell(scaled_sum(_RESULT[2 * at + side], seven) * scale)
                 for side in range(2)
@@ -221,7 +223,7 @@ class StrassenProduct(Product):
                     cell.set(self.plain_sum(row, *place))
             results = []
             for cell, (panel, column) in zip(cells, places, strict=True):
-                bias = self.bias((), panel)
+                bias = biases[panel]
                 value = cell.get() + bias(column) if bias else cell.get()
                 results.append(((*row, panel * tiling.width + column), value))
             self.kernel.finish(self.node, results)

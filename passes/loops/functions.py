@@ -85,9 +85,8 @@ _EXP2 = _fit(lambda r: math.expm1(r * math.log(2)) / r if r else math.log(2), -0
 
 def exp_of_negative(x: Value) -> Value:
     """Return exp(x) for x <= 0, but 0 in place of a subnormal. The error grows with -x, to 2e-6."""
-    r, scale = _power_of_two(
-        at_least(x, -88.0), 1 / math.log(2)
-    )  # There, the scale's bits are zero.
+    x = at_least(x, -88.0)  # There, the scale's bits are zero.
+    r, scale = _power_of_two(x, 1 / math.log(2))
     return _horner(r, [1.0, *_EXP2]) * scale
 
 

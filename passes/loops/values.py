@@ -138,6 +138,10 @@ class Value:
         is_never_zero = Value(self.code, immediate(1, "bool"), "bool", 1)
         return self.code.call("llvm.cttz", [self, is_never_zero], self.dtype, self.lanes)
 
+    def split(self, lanes: int) -> list[Value]:
+        """Cut a vector into shorter ones."""
+        return [self.pick(range(at, at + lanes)) for at in range(0, self.lanes, lanes)]
+
     def pick(self, lanes: Iterable[int]) -> Value:
         return self.code.shuffle([self], lanes)
 
