@@ -6,8 +6,6 @@
 
 #include "xnnc.h"
 
-#define XNNC_MOST_PIECES_PER_THREAD 255
-
 /* What one thread's calls of a kernel leave for each other, within a job. It starts as zeros. */
 typedef struct xnnc_notes {
   int32_t failed;   /* Set if an index was out of range. */
@@ -24,7 +22,7 @@ typedef struct xnnc_job {
   size_t scratch_bytes;
   int64_t tasks;
   uint16_t threads; /* At most what xnnc_recruit gave. */
-  uint16_t pieces_per_thread;
+  uint16_t pieces_per_thread; /* At most 255. */
 } xnnc_job;
 
 typedef struct xnnc_pool xnnc_pool;
